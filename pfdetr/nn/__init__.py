@@ -1,0 +1,3 @@
+"""The layers, one a file."""
+
+import pfdetr.quiet_import  # noqa: F401
