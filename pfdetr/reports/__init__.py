@@ -1,0 +1,1 @@
+"""What we write and print for people and other tools."""

@@ -1,0 +1,1 @@
+"""Tile geometry and merging, as pure functions on arrays."""
