@@ -1,0 +1,44 @@
+"""Ultralytics' trackers, fed with merged detections in the whole frame's pixels, so that they never meet a seam."""
+
+from pathlib import Path
+
+import numpy as np
+from ultralytics.engine.results import Boxes
+from ultralytics.trackers.track import TRACKER_MAP
+from ultralytics.utils import ROOT, IterableSimpleNamespace
+
+from pfdetr.errors import PFDETRError
+from pfdetr.files import find_yaml
+from pfdetr.yamlfile import load_yaml, refuse_unknown
+
+_STOCK = ROOT / "cfg" / "trackers"
+
+
+class Tracker:
+    def __init__(self, name: str) -> None:
+        path = _STOCK / name if not Path(name).exists() and (_STOCK / name).is_file() else find_yaml(name, "cfg")
+        settings = load_yaml(path)
+        kind = settings.get("tracker_type")
+        if not isinstance(kind, str) or kind not in TRACKER_MAP:
+            raise PFDETRError(f"{path}: `tracker_type` must be one of {', '.join(TRACKER_MAP)}.")
+        defaults = load_yaml(_STOCK / f"{kind}.yaml") | {"margin": 0}
+        refuse_unknown(settings, defaults, str(path))
+        for key, value in settings.items():
+            if isinstance(defaults[key], int | float) and not isinstance(value, int | float):
+                raise PFDETRError(f"{path}: `{key}` must be a number, or true or false, not {value!r}.")
+        if settings.get("with_reid"):
+            raise PFDETRError(f"{path}: `with_reid` is not supported: it would download and run another model.")
+        settings = defaults | settings
+        self.margin = settings.pop("margin") * np.array([-1, -1, 1, 1, 0, 0])
+        self.tracker = TRACKER_MAP[kind](args=IterableSimpleNamespace(**settings, device="cpu"))
+
+    def reset(self) -> None:
+        self.tracker.reset()
+
+    def update(self, rows: np.ndarray, picture: np.ndarray) -> np.ndarray:
+        """Take a frame's (N, 6) of `xyxy`, score, class. Return the tracked ones as (M, 7), the id after the box."""
+        tracks = self.tracker.update(Boxes((rows + self.margin).astype(np.float32), picture.shape[:2]), picture)
+        if not len(tracks):
+            return np.zeros((0, 7))
+        tracks = tracks[np.argsort(tracks[:, -1])]
+        return np.insert(rows[tracks[:, -1].astype(int)], 4, tracks[:, 4], axis=1)

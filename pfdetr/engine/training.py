@@ -1,0 +1,160 @@
+"""Turns the user's settings into a `Trainer`, for a new run or for one that is resumed."""
+
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from ultralytics.utils import DEFAULT_CFG_DICT, LOGGER
+
+from pfdetr import graph, options
+from pfdetr.data.dataset import open_dataset
+from pfdetr.data.samples import Split
+from pfdetr.engine import checkpoint, hardware
+from pfdetr.engine.network import Network
+from pfdetr.engine.trainer import Trainer, read_splits
+from pfdetr.engine.transfer import transfer
+from pfdetr.errors import PFDETRError
+from pfdetr.files import make_run_folder
+from pfdetr.settings import SETTINGS
+from pfdetr.tiling.view import View
+from pfdetr.yamlfile import load_yaml
+
+DEFAULT_BATCH = 8
+# What may change on resume: none of it changes what is learnt.
+_RESUME_MAY_CHANGE = {"device", "workers", "threads", "cache", "compile", "amp", "plots", "verbose", "save_period"}
+_RESUME_MAY_CHANGE |= {"val", "patience", "data", "resume", "model", "exist_ok"}
+# Fills a new network's weights; it is called only once the settings and the data have been checked.
+Start = Callable[[Network], None]
+
+
+def new_run(model_graph: graph.Graph, start: Start, given: dict[str, Any], callbacks: Any) -> Trainer:
+    chosen = options.complete("train", {"batch": DEFAULT_BATCH, "save": True}, model_graph["recipe"], given)
+    if "epochs" in given and "time" not in given:
+        chosen.time = None
+    view = _training_view(model_graph, given)
+    hardware.autocast_type(hardware.prepare(chosen.device, chosen.threads), chosen.amp)
+    chosen.data = str(_located(options.require(chosen, "data")))
+    train, _ = splits = read_splits(chosen)
+
+    model_graph = graph.with_queries(model_graph, given["queries"]) if "queries" in given else dict(model_graph)
+    ours = {name: value for name, value in given.items() if name not in DEFAULT_CFG_DICT or name == "warmup_epochs"}
+    for block in ("loss", "recipe"):
+        model_graph[block] = model_graph[block] | {n: v for n, v in ours.items() if SETTINGS[n].block == block}
+    if given.get("nwd") == 0 and "nwd_match" not in given:
+        model_graph["loss"]["nwd_match"] = None
+    longest = max(max(sample.size) for sample in train.samples)
+    model_graph |= {"nc": len(train.names), "input": view.remembered(), "longest_side": longest}
+    torch.manual_seed(chosen.seed)
+    network = Network(model_graph, verbose=chosen.verbose)
+    network.names = dict(enumerate(train.names))
+    _check_freeze(chosen.freeze, len(network.model))
+    if isinstance(chosen.pretrained, str):
+        transfer(checkpoint.load(Path(chosen.pretrained).expanduser())["model"], network, chosen.cls_remap)
+    elif chosen.pretrained:
+        start(network)
+    network.info(verbose=chosen.verbose)
+    _warn_of_few_queries(train, view, graph.queries(model_graph))
+
+    folder = make_run_folder(chosen.project, chosen.name or "train", chosen.exist_ok)
+    for name in ("last.pt", "best.pt"):  # an earlier run's, under exist_ok: a resume must never pick them up
+        (folder / "weights" / name).unlink(missing_ok=True)
+    arguments = {name: value for name, value in vars(chosen).items() if name in DEFAULT_CFG_DICT and value is not None}
+    arguments |= {"imgsz": view.input_size[0], "nbs": chosen.nbs or chosen.batch, "cache": chosen.cache}
+    arguments |= {"model": network.yaml.get("yaml_file", "graph.yaml"), "warmup_epochs": chosen.warmup_epochs or 0}
+    return _trainer(network, arguments, folder, splits, callbacks)
+
+
+def resumed_run(file: Path, given: dict[str, Any], callbacks: Any) -> Trainer:
+    """Carry on the run whose checkpoint is `file`, in the folder that holds it now, on the data that it began with."""
+    content = checkpoint.load(file)
+    if "raw_weights" not in content:
+        raise PFDETRError(
+            f"{file}: nothing to resume: its run has finished, or it holds only the best weights. "
+            "To train on from it, give it as model= without resume."
+        )
+    network, arguments = content["model"], dict(content["train_args"])
+    folder = file.parent.parent if file.parent.name == "weights" else file.parent
+    _refuse_changes(given, network.yaml, arguments | {"name": folder.name}, folder)
+    arguments |= {name: value for name, value in given.items() if name in _RESUME_MAY_CHANGE & set(DEFAULT_CFG_DICT)}
+    if "device" not in given and not torch.cuda.is_available():
+        arguments["device"] = None
+    hardware.prepare(arguments["device"], given.get("threads"))
+    data = given.get("data") or remembered_data(file)
+    if not data or (not Path(data).exists() and "data" not in given):
+        raise PFDETRError(
+            f"{file}: the run's dataset{f' is no longer at {data}' if data else ' is not known'}. Add data=."
+        )
+    arguments |= {"data": str(_located(data)), "resume": str(file), "model": str(file)}
+    splits = read_splits(SimpleNamespace(**arguments))
+    if splits[0].fingerprint() != content["data_fingerprint"]:
+        raise PFDETRError(f"{data} is not the dataset that this run began on: its images or labels differ.")
+    arguments["imgsz"] = View.choose(network.yaml["input"], {}).input_size[0]
+    return _trainer(network.train(), arguments, folder, splits, callbacks)
+
+
+def find_resume(resume: bool | str, model: Path | None) -> Path:
+    """Return the checkpoint that `resume=` names. We never guess which run was meant."""
+    path = Path(resume).expanduser() if isinstance(resume, str) else model
+    if path is None or path.suffix.lower() in (".yaml", ".yml"):
+        raise PFDETRError("resume needs a run: give resume=path/to/last.pt, or the run's folder.")
+    if path.is_dir():
+        path = path / "last.pt" if (path / "last.pt").is_file() else path / "weights" / "last.pt"
+    if not path.is_file():
+        raise PFDETRError(f"{path}: no such checkpoint.")
+    return path.resolve()
+
+
+def remembered_data(file: Path) -> str | None:
+    """Return the dataset of the run whose folder holds the checkpoint `file`."""
+    record = file.resolve().parent.parent / "args.yaml"
+    return load_yaml(record, as_text=True).get("data") if file.parent.name == "weights" and record.is_file() else None
+
+
+def _trainer(
+    network: Network, arguments: dict[str, Any], folder: Path, splits: tuple[Split, Split], callbacks: Any
+) -> Trainer:
+    trainer = Trainer(overrides=arguments | {"save_dir": str(folder)}, _callbacks=callbacks, splits=splits)
+    trainer.model = network.requires_grad_(True)
+    return trainer
+
+
+def _located(data: str) -> Path:
+    """Return a path to the dataset that holds from any working folder."""
+    return open_dataset(data).path
+
+
+def _training_view(model_graph: graph.Graph, given: dict[str, Any]) -> View:
+    view = View.choose(model_graph["input"], given)
+    if len(set(view.input_size)) > 1 or view.input_size[0] < 64:
+        raise PFDETRError("Training needs a square input of 64 px or more: give imgsz= or tile= one such number.")
+    idle = "translate" if view.tile else "background"
+    if given.get(idle):
+        raise PFDETRError(f"{idle} has no effect {'with' if view.tile else 'without'} tiles.")
+    return view
+
+
+def _check_freeze(freeze: int | list[int] | None, rows: int) -> None:
+    frozen = set(range(freeze) if isinstance(freeze, int) else freeze or [])
+    if not frozen < set(range(rows)):
+        raise PFDETRError(f"freeze={freeze}: the graph has rows 0 to {rows - 1}, and some must be left to train.")
+
+
+def _refuse_changes(given: dict[str, Any], model_graph: graph.Graph, arguments: dict[str, Any], folder: Path) -> None:
+    began = vars(options.complete("train", arguments, model_graph["input"], model_graph["loss"]))
+    began |= {name: value for name, value in model_graph["recipe"].items() if name not in DEFAULT_CFG_DICT}
+    began["queries"] = graph.queries(model_graph)
+    for name, value in given.items():
+        same_place = name == "project" and Path(value).expanduser().resolve() == folder.parent
+        if name not in {*_RESUME_MAY_CHANGE, "pretrained"} and value != began[name] and not same_place:
+            raise PFDETRError(f"{name}={value}: a resumed run keeps its own {name}. Start a new run to change it.")
+
+
+def _warn_of_few_queries(train: Split, view: View, queries: int) -> None:
+    crowded = np.mean([np.count_nonzero(~sample.crowd) > queries for sample in train.samples])
+    if crowded and not view.tile:
+        LOGGER.warning(
+            f"{crowded:.1%} of the images hold more objects than the {queries} queries. See queries= and tile=."
+        )

@@ -1,0 +1,189 @@
+"""The Python API."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from pfdetr import graph, options
+from pfdetr.data.dataset import open_dataset
+from pfdetr.engine import checkpoint, hardware, training
+from pfdetr.engine.network import Network
+from pfdetr.engine.offline import default_callbacks
+from pfdetr.engine.predictor import Predictor
+from pfdetr.engine.results import Metrics, Result
+from pfdetr.engine.runners import Runner, TorchRunner
+from pfdetr.engine.transfer import transfer
+from pfdetr.engine.validator import Validator
+from pfdetr.errors import PFDETRError
+from pfdetr.files import make_run_folder
+from pfdetr.nn.backbone import load_imagenet
+from pfdetr.tiling.view import View
+
+DEFAULT_GRAPH = "rtdetr-r50-pfdetr.yaml"
+
+
+class PFDETR:
+    """A graph (`.yaml`), a checkpoint (`.pt`) or an export. Methods take the settings of `docs/settings.md`."""
+
+    def __init__(self, model: str | Path = DEFAULT_GRAPH, pretrained: bool = True) -> None:
+        self.path = Path(model).expanduser()
+        self.callbacks = default_callbacks()
+        self.trainer: Any = None
+        self.predictor: Predictor | None = None
+        self._network: Network | None = None
+        self._export: Any = None
+        self._imagenet_due = False
+        self._untouched = True  # built from a graph, and not yet handed to anyone who could change it
+        self._runner: tuple[Any, Runner] | None = None
+        self._tracker: Any = None
+        self._folders: dict[tuple[Any, ...], Path] = {}
+        suffix = self.path.suffix.lower()
+        if suffix in (".yaml", ".yml"):
+            self._network, self._imagenet_due = Network(graph.read_graph(model)), pretrained
+        elif suffix in (".pt", ".pth"):
+            self._load(self.path)
+        else:
+            from pfdetr.engine.exports import Export
+
+            self._export = Export(self.path)
+
+    @property
+    def model(self) -> Network:
+        """The PyTorch network. What is changed here, `train` starts from and `predict` uses.
+
+        A graph's ImageNet weights are loaded when it is first asked for, so `train(pretrained=False)` needs none.
+        """
+        network = self._torch_network()
+        if self._imagenet_due:
+            load_imagenet(network.stages)
+            self._imagenet_due = False
+        self._untouched = False
+        return network
+
+    @property
+    def names(self) -> dict[int, str]:
+        return dict(enumerate(self._export.names)) if self._export else self._torch_network().names
+
+    def train(self, **settings: Any) -> Metrics | None:
+        """Train, then take on the best weights. Returns their metrics, except after a launch on several GPUs."""
+        given = self._check("train", settings)
+        if resume := given.get("resume"):
+            self.trainer = training.resumed_run(training.find_resume(resume, self.path), given, self.callbacks)
+        else:
+            self.trainer = training.new_run(self._torch_network().yaml, self._starter(given), given, self.callbacks)
+        self.trainer.train()
+        self._load(self.trainer.best if self.trainer.best.exists() else self.trainer.last)
+        return self.trainer.validator and self.trainer.validator.metrics
+
+    def val(self, **settings: Any) -> Metrics:
+        """Score on a dataset. The result's `scores` holds what `metrics.json` does."""
+        given = self._check("val", settings)
+        defaults = {"data": training.remembered_data(self.path), "single_cls": self.names == {0: "item"}}
+        chosen = options.complete("val", defaults, given)
+        view = self._view(given)
+        split = open_dataset(options.require(chosen, "data")).split(chosen.split)
+        split = split.with_classes(chosen.classes, chosen.single_cls)
+        runner = self._runner_for(chosen, view)
+        validator = Validator(split, view, chosen, self.callbacks)
+        validator.use(runner)
+        validator.save_dir = make_run_folder(chosen.project, chosen.name or "val", chosen.exist_ok)
+        validator()
+        return validator.metrics
+
+    def predict(self, source: Any = None, stream: bool = False, **settings: Any) -> list[Result] | Iterator[Result]:
+        """Return a `Results` for each image or frame. With `stream`, yield them, and memory stays flat."""
+        return self._predict("predict", source, stream, settings)
+
+    def track(self, source: Any = None, stream: bool = False, **settings: Any) -> list[Result] | Iterator[Result]:
+        """As `predict`, with an id on each box. For a loop of your own over frames, pass `persist=True`."""
+        return self._predict("track", source, stream, settings)
+
+    __call__ = predict
+
+    def export(self, **settings: Any) -> str:
+        """Write the model in another format, check it against PyTorch, and return its path."""
+        from pfdetr.engine.exporter import export
+
+        given = self._check("export", settings)
+        chosen = options.complete("export", {"data": training.remembered_data(self.path)}, given)
+        return str(export(self.model, self.path, self._view(given), chosen, given))
+
+    def save(self, path: str | Path) -> None:
+        checkpoint.save(Path(path), self.model)
+
+    def info(self, imgsz: int | None = None) -> tuple[int, int, int, float] | None:
+        """Print and return the numbers of layers, parameters and trainable parameters, and GFLOPs."""
+        return self._torch_network().info(imgsz=imgsz)
+
+    def add_callback(self, event: str, callback: Callable[[Any], None]) -> None:
+        """Call `callback` at one of Ultralytics' events, such as `on_train_epoch_end`."""
+        if event not in self.callbacks:
+            raise PFDETRError(f"'{event}' is not an event. Events: {', '.join(self.callbacks)}.")
+        self.callbacks[event].append(callback)
+
+    def _predict(self, mode: str, source: Any, stream: bool, settings: dict[str, Any]) -> Any:
+        given = self._check(mode, settings | ({} if source is None else {"source": source}))
+        chosen = options.complete(mode, given)
+        options.require(chosen, "source")
+        view = self._view(given)
+        if "tile" not in given:
+            view = view.guarding(
+                self._export.longest_side if self._export else self._torch_network().yaml["longest_side"]
+            )
+        if mode == "track" and not (chosen.persist and self._tracker):
+            from pfdetr.engine.tracking import Tracker
+
+            self._tracker = Tracker(chosen.tracker)
+        tracker = self._tracker if mode == "track" else None
+        self.predictor = predictor = Predictor(self._runner_for(chosen, view), view, chosen, self.callbacks, tracker)
+        if predictor.writes:
+            place = (chosen.project, chosen.name or mode, chosen.exist_ok)
+            predictor.save_dir = self._folders[place] = self._folders.get(place) or make_run_folder(*place)
+        if stream:
+            return iter(predictor)
+        results: list[Result] = []
+        try:
+            results.extend(predictor)
+        except PFDETRError as error:
+            error.results = results
+            raise
+        return results
+
+    def _check(self, mode: str, settings: dict[str, Any]) -> dict[str, Any]:
+        if "model" in settings:
+            raise PFDETRError("Name the model when you make it: PFDETR(model).")
+        return options.check(mode, settings)
+
+    def _load(self, path: Path) -> None:
+        self.path, self._network, self._imagenet_due = path, checkpoint.load(path)["model"], False
+        self._untouched = False
+
+    def _torch_network(self) -> Network:
+        if self._network is None:
+            raise PFDETRError(f"{self.path} is an export, which can only predict, val and track. Use the .pt file.")
+        return self._network
+
+    def _starter(self, given: dict[str, Any]) -> training.Start:
+        """Return what fills a new run's network. A graph that nobody has touched is drawn anew from the run's seed."""
+        if not self._untouched:
+            return lambda network: transfer(self.model, network, given.get("cls_remap", True))
+        return lambda network: load_imagenet(network.stages if self._imagenet_due or given.get("pretrained") else [])
+
+    def _view(self, given: dict[str, Any]) -> View:
+        return View.choose(self._export.input if self._export else self._torch_network().yaml["input"], given)
+
+    def _runner_for(self, chosen: SimpleNamespace, view: View) -> Runner:
+        """Keep the runner between calls, for as long as the settings and the weights stay as they are."""
+        device = hardware.prepare(chosen.device, chosen.threads)
+        autocast = hardware.autocast_type(device, chosen.amp)
+        if self._export:
+            key: Any = (device, autocast, chosen.threads, view.input_size, chosen.queries, chosen.compile)
+        else:
+            key = (device, autocast, chosen.queries, chosen.compile, self.model.version())
+        if self._runner is None or self._runner[0] != key:
+            if self._export:
+                self._runner = key, self._export.runner(device, autocast, view, chosen)
+            else:
+                self._runner = key, TorchRunner(self.model, device, autocast, chosen.queries, chosen.compile)
+        return self._runner[1]

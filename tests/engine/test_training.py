@@ -1,0 +1,188 @@
+import csv
+import io
+import os
+import shutil
+import zipfile
+from pathlib import Path
+
+import cloudpickle
+import numpy as np
+import pytest
+import torch
+
+from pfdetr import PFDETR, PFDETRError, files, graph
+from pfdetr.engine import checkpoint, schedule, training
+from pfdetr.engine.trainer import Trainer
+from tests.helpers import ROOT, TINY, snapshot, write, write_image
+
+LAST = Path("runs/detect/train/weights/last.pt")
+
+
+def interrupted(event, epoch, **settings):
+    def interrupt(trainer):
+        if getattr(trainer, "epoch", None) == epoch:
+            raise KeyboardInterrupt
+
+    model = PFDETR(TINY)
+    model.add_callback(event, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.train(**settings)
+
+
+def weights(path):
+    return checkpoint.load(Path(path))["model"].state_dict()
+
+
+def losses(path):
+    rows = csv.DictReader(Path(path).parent.with_name("results.csv").read_text().splitlines())
+    return [(row["epoch"], row["train/giou_loss"], row["lr/pg0"]) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("event", "epoch"), [("on_train_batch_end", 0), ("on_train_epoch_end", 1), ("on_model_save", 2)]
+)
+def test_a_moved_run_resumes_from_another_folder_to_the_same_weights(event, epoch, quick, monkeypatch):
+    settings = quick | {"epochs": 3, "nwd": 0.25, "mosaic": 0.5, "close_mosaic": 1, "clip": 0.3}
+    PFDETR(TINY).train(**settings, name="straight")
+    straight = Path("runs/detect/straight/weights/last.pt").absolute()
+    interrupted(event, epoch, **settings | {"data": os.path.relpath(quick["data"])})
+    shutil.move("runs/detect/train", "elsewhere/moved")
+    monkeypatch.chdir("elsewhere")
+    model = PFDETR("moved/weights/last.pt")
+    model.train(resume=True)
+    torch.testing.assert_close(weights("moved/weights/last.pt"), weights(straight), rtol=0, atol=0)
+    assert losses("moved/weights/last.pt") == losses(straight)
+    assert model.model.yaml["loss"]["nwd"] == 0.25
+    assert not Path("runs").exists()
+
+
+def test_resume_takes_that_run_and_its_data_or_fails(quick, scenes):
+    interrupted("on_train_epoch_end", 1, **quick | {"epochs": 2})
+    for settings, message in [
+        ({"resume": "runs/detect/trian"}, "no such checkpoint"),
+        ({"resume": True}, "resume needs a run"),
+        ({"resume": LAST, "data": scenes}, "not the dataset that this run began on"),
+        ({"resume": LAST, "nwd": 0}, "keeps its own nwd"),
+    ]:
+        with pytest.raises(PFDETRError, match=message):
+            PFDETR(TINY).train(**settings)
+    PFDETR(TINY).train(**quick | {"epochs": 2}, resume="runs/detect/train")
+    with pytest.raises(PFDETRError, match="has finished"):
+        PFDETR(LAST).train(resume=True)
+
+
+def test_a_timed_run_ends_on_the_clock_and_resumes_with_what_is_left(quick):
+    interrupted("on_model_save", 0, **quick, time=100)
+    content = checkpoint.load(LAST)
+    network = content.pop("model")
+    checkpoint.save(LAST, network, **content | {"seconds": 100 * 3600})
+    model = PFDETR(LAST)
+    model.train(resume=True)
+    assert (model.trainer.epoch, model.trainer.step_in_epoch) == (1, 0)
+
+
+def test_edits_in_memory_are_trained_from_and_frozen_rows_stay(quick):
+    model = PFDETR(TINY)
+    torch.nn.init.constant_(model.model.model[0].conv.weight, 0.25)
+    model.model.yaml["loss"]["nwd_constant"] = 5.0
+    model.train(**quick, freeze=1, queries=17)
+    assert (model.model.model[0].conv.weight == 0.25).all()
+    assert (model.model.yaml["loss"]["nwd_constant"], model.model.model[-1].num_queries) == (5, 17)
+
+
+def test_our_settings_survive_the_multi_gpu_hand_off(quick):
+    given = quick | {"data": str(quick["data"]), "nwd": 0.125, "clip": 0.5, "tile": 64, "backbone_lr": 0.3}
+    parent = training.new_run(graph.read_graph(TINY), lambda _: None, given, None)
+    buffer = io.BytesIO()
+    torch.save({"trainer": type(parent), "args": vars(parent.args), "model": parent.model}, buffer, cloudpickle)
+    state = torch.load(io.BytesIO(buffer.getvalue()), weights_only=False)
+    worker = state["trainer"](overrides=state["args"])
+    worker.model = state["model"]
+    worker.train()
+    assert type(worker) is Trainer
+    assert (worker.model.criterion.ratio, worker.recipe.clip, worker.view.tile) == (0.125, 0.5, 64)
+
+
+def test_compiling_keeps_denoising(quick, monkeypatch):
+    compiled, denoised = [], []
+    monkeypatch.setattr(torch, "compile", lambda function: lambda *inputs: compiled.append(1) or function(*inputs))
+    model = PFDETR(TINY)
+    hook = lambda head, _, out: denoised.append(out[-1] is not None) if head.training else None  # noqa: E731
+    model.add_callback("on_train_start", lambda trainer: trainer.model.model[-1].register_forward_hook(hook))
+    model.train(**quick, compile=True)
+    assert (len(compiled), denoised) == (2, [True, True])
+
+
+def test_the_schedule_by_hand():
+    assert [schedule.decay_factor(p, 0.1, False) for p in (0, 0.5, 0.75, 1)] == pytest.approx([1, 1, 0.55, 0.1])
+    assert schedule.decay_factor(0.5, 0, True) == pytest.approx(0.5)
+    assert [schedule.warmup_factor(9, 100, progress) for progress in (0.001, 0.05, 0.2)] == pytest.approx([0.1, 0.5, 1])
+
+
+def test_a_diverged_run_stops_and_keeps_its_checkpoint(quick):
+    model = PFDETR(TINY)
+    model.add_callback("on_model_save", lambda trainer: trainer.model.model[0].conv.weight.data.fill_(torch.nan))
+    with pytest.raises(PFDETRError, match="not finite"):
+        model.train(**quick | {"epochs": 2})
+    assert all(tensor.isfinite().all() for tensor in checkpoint.load(LAST)["raw_weights"].values())
+
+
+def test_training_and_val_leave_the_dataset_alone_and_checkpoints_tell_nothing_private(quick, tmp_path):
+    data = shutil.copytree(quick["data"].parent, tmp_path / "data")
+    image = data / "images/train/train0000.jpg"
+    image.write_bytes(image.read_bytes() + b"\0" * 64)
+    np.save(image.with_suffix(".npy"), np.arange(3))
+    write(data / "scenes.yaml", "train: images/train\nval: images/val\nnames: ['=1+1', '$a^$', '../<b>']")
+    before = snapshot(data)
+    model = PFDETR(TINY)
+    model.train(**quick | {"data": data, "plots": True}, cache=True, save_period=1)
+    assert "'=1+1" in model.val(plots=False).to_csv()
+    assert snapshot(data) == before
+    for file in LAST.parent.iterdir():
+        with zipfile.ZipFile(file) as archive:
+            pickled = archive.read(next(name for name in archive.namelist() if name.endswith("data.pkl")))
+        assert not any(secret.encode() in pickled for secret in (str(tmp_path), str(ROOT), "origin"))
+        assert torch.serialization.get_unsafe_globals_in_checkpoint(file) == ["pfdetr.restore_network"]
+
+
+def test_a_bad_label_stops_the_run_before_it_starts(quick, tmp_path):
+    data = shutil.copytree(quick["data"].parent, tmp_path / "data")
+    write_image(data / "images/val/bad.jpg")
+    write(data / "labels/val/bad.txt", "9 0.5 0.5 0.1 0.1")
+    with pytest.raises(PFDETRError, match=r"bad\.txt, line 1"):
+        PFDETR(TINY).train(**quick | {"data": data})
+    assert not Path("runs").exists()
+
+
+def test_a_full_disk_leaves_the_previous_checkpoint_whole(monkeypatch):
+    PFDETR(TINY).save("a.pt")
+    before = snapshot(".")
+
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(files.os, "fsync", full)
+    with pytest.raises(PFDETRError, match="No space left"):
+        PFDETR(TINY).save("a.pt")
+    assert snapshot(".") == before
+
+
+class Foreign:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [({"model": Foreign()}, "names foreign code .*mkdir"), ({"format": 2}, "newer format 2"), ([1], "not a PF-DETR")],
+)
+def test_a_foreign_or_newer_checkpoint_is_refused(content, message):
+    torch.save(content, "a.pt")
+    with pytest.raises(PFDETRError, match=message):
+        PFDETR("a.pt")
+    assert not Path("ran").exists()
+
+
+def test_a_cut_checkpoint_is_named(trained):
+    with pytest.raises(PFDETRError, match=r"cut\.pt: .*cut short"):
+        PFDETR(write("cut.pt", trained.read_bytes()[:9999]))
