@@ -9,7 +9,7 @@ from pfdetr import graph, options
 from pfdetr.data.dataset import open_dataset
 from pfdetr.engine import checkpoint, hardware, training
 from pfdetr.engine.network import Network
-from pfdetr.engine.offline import default_callbacks
+from pfdetr.engine.offline import LOGGER, default_callbacks
 from pfdetr.engine.predictor import Predictor
 from pfdetr.engine.results import Metrics, Result
 from pfdetr.engine.runners import Runner, TorchRunner
@@ -21,6 +21,7 @@ from pfdetr.nn.backbone import load_imagenet
 from pfdetr.tiling.view import View
 
 DEFAULT_GRAPH = "rtdetr-r50-pfdetr.yaml"
+_GRAPH_SUFFIXES = (".yaml", ".yml")
 
 
 class PFDETR:
@@ -39,7 +40,7 @@ class PFDETR:
         self._tracker: Any = None
         self._folders: dict[tuple[Any, ...], Path] = {}
         suffix = self.path.suffix.lower()
-        if suffix in (".yaml", ".yml"):
+        if suffix in _GRAPH_SUFFIXES:
             self._network, self._imagenet_due = Network(graph.read_graph(model)), pretrained
         elif suffix in (".pt", ".pth"):
             self._load(self.path)
@@ -71,6 +72,7 @@ class PFDETR:
         if resume := given.get("resume"):
             self.trainer = training.resumed_run(training.find_resume(resume, self.path), given, self.callbacks)
         else:
+            given["model"] = str(self.path.absolute() if self.path.exists() else self.path)
             self.trainer = training.new_run(self._torch_network().yaml, self._starter(given), given, self.callbacks)
         self.trainer.train()
         self._load(self.trainer.best if self.trainer.best.exists() else self.trainer.last)
@@ -142,6 +144,8 @@ class PFDETR:
             predictor.save_dir = self._folders[place] = self._folders.get(place) or make_run_folder(*place)
         if stream:
             return iter(predictor)
+        if predictor.source.has_video:
+            LOGGER.warning("Every frame is kept in the list that this returns. With stream=True, memory stays flat.")
         results: list[Result] = []
         try:
             results.extend(predictor)
@@ -185,5 +189,7 @@ class PFDETR:
             if self._export:
                 self._runner = key, self._export.runner(device, autocast, view, chosen)
             else:
+                if self.path.suffix.lower() in _GRAPH_SUFFIXES:
+                    LOGGER.warning(f"{self.path} is a graph, so the model is untrained. Give a checkpoint as model=.")
                 self._runner = key, TorchRunner(self.model, device, autocast, chosen.queries, chosen.compile)
         return self._runner[1]

@@ -20,17 +20,13 @@ def check(mode: str, given: dict[str, Any]) -> dict[str, Any]:
     if given.get("cfg"):
         given = {**load_yaml(Path(given["cfg"]).expanduser()), **given}
     checked = {}
-    for name, value in given.items():
+    for name, value in _in_our_words(mode, given).items():
         setting = SETTINGS.get(name)
         if setting and mode in setting.modes:
             if value is not None and name != "cfg":
                 checked[name] = coerce(setting, value)
         elif not _asks_nothing(name, value, mode):
             raise PFDETRError(_refusal(name, mode))
-    if mode != "export" and "quantize" in checked:
-        if checked.pop("quantize") != 32:
-            raise PFDETRError(f"quantize applies to export. In {mode}, precision follows amp.")
-        checked["amp"] = False
     return checked
 
 
@@ -66,6 +62,19 @@ def coerce(setting: Setting, value: Any) -> Any:
             span = f"{setting.low:g} or more" if math.isinf(setting.high) else f"{setting.low:g} to {setting.high:g}"
             raise PFDETRError(f"{setting.name}={value}: expected {span}.")
     return converted
+
+
+def _in_our_words(mode: str, given: dict[str, Any]) -> dict[str, Any]:
+    """Ultralytics has several ways to ask for a precision. Ours are `quantize` for an export, and else `amp`."""
+    given = dict(given)
+    for name, bits in (("half", 16), ("int8", 8)):
+        if given.pop(name, None):
+            given["quantize"] = bits
+    if mode != "export" and given.get("quantize") in (16, 32):
+        given["amp"] = given.pop("quantize") == 16
+    if given.get("amp") in ("fp16", "fp32"):
+        given["amp"] = given["amp"] == "fp16"
+    return given
 
 
 def _convert(kinds: tuple[type, ...], value: Any) -> Any:

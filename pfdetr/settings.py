@@ -44,6 +44,10 @@ def _recipe(name: str, kinds: tuple[type, ...], default: Any, text: str, *limits
     return Setting(name, kinds, default, TRAIN, text, *limits, block="recipe", **more)  # type: ignore[arg-type, misc]
 
 
+def _detections(name: str, kinds: tuple[type, ...], text: str, low: float, high: float) -> Setting:
+    return Setting(name, kinds, None, RUN, text, low, high, block="recipe")
+
+
 def _loss(name: str, default: float | None, text: str, low: float, high: float) -> Setting:
     return Setting(name, REAL, default, TRAIN, text, low, high, block="loss")
 
@@ -73,9 +77,9 @@ GROUPS: dict[str, list[Setting]] = {
         Setting("queries", INT, None, VIEW + INSPECT, "objects an image or tile; the graph's unless given", 1, 10_000),
     ],
     "Detections": [
-        Setting("conf", REAL, None, RUN, "the lowest score kept: 0.25 in predict, 0.05 in track, else 0.001", 0, 1),
-        Setting("iou", REAL, None, RUN, "boxes that overlap more are one object: 0.7, but 1 in untiled val", 0.05, 1),
-        Setting("max_det", INT, None, RUN, "the most detections an image; follows queries and tiles unless given", 1),
+        _detections("conf", REAL, "the lowest score kept: 0.25 in predict, 0.05 in track, else 0.001", 0, 1),
+        _detections("iou", REAL, "boxes that overlap more are one object: 0.7, but 1 in untiled val", 0.05, 1),
+        _detections("max_det", INT, "the most detections an image; follows queries and tiles unless given", 1, inf),
         Setting("coco_max_det", INT, 500, VAL + SCORE, "COCO's limit on detections an image and class", 1),
         Setting("tracker", TEXT, "track-small.yaml", TRACK, "our preset, one of Ultralytics', or your own file"),
         Setting("persist", FLAG, False, TRACK, "carry tracks over from the previous call"),
@@ -136,7 +140,7 @@ GROUPS: dict[str, list[Setting]] = {
     ],
     "Hardware": [
         Setting("device", (int, str, list), None, VIEW + DEMO, "cpu, 0, or 0,1 to train on several GPUs"),
-        Setting("amp", (bool, str), True, VIEW, "reduced precision where it is fast", 0, 1, (True, False, "bf16")),
+        Setting("amp", (bool, str), True, RUN, "reduced precision where it is fast", 0, 1, (True, False, "bf16")),
         Setting("threads", INT, None, VIEW, "CPU threads; every core that the process may use unless given", 1),
         Setting("workers", INT, 8, TRAIN + VAL, "processes that load training data for a GPU; 0 reads in line", 0),
         Setting("cache", (bool, str), None, TRAIN, "keep images in memory; on a CPU, if they fit", 0, 1, (0, 1, "ram")),
@@ -145,7 +149,7 @@ GROUPS: dict[str, list[Setting]] = {
     "Export": [
         Setting("format", TEXT, "onnx", EXPORT, "the format", choices=("onnx", "openvino", "torchscript", "engine")),
         Setting("dynamic", FLAG, False, EXPORT, "let the batch and input size vary"),
-        Setting("quantize", INT, 32, VIEW, "8: INT8 OpenVINO export; 16: fp16 TensorRT export", choices=(8, 16, 32)),
+        Setting("quantize", INT, 32, EXPORT, "8: INT8, for OpenVINO; 16: fp16, for TensorRT", choices=(8, 16, 32)),
         Setting("opset", INT, 17, EXPORT, "the ONNX operator set", 16, 20),
         Setting("workspace", REAL, None, EXPORT, "TensorRT's workspace, in GiB", 0),
     ],
@@ -177,7 +181,6 @@ _REFUSALS = {
     "every parameter warms up from zero; see warmup_steps": "warmup_bias_lr warmup_momentum",
     "images are resized to imgsz or cut into tiles; see tile": "rect",
     "the model needs no NMS, and one object never comes out under two classes; see iou": "nms agnostic_nms end2end",
-    "precision follows amp, and an export's follows quantize": "half int8",
     "the network is always channels-last": "channels_last",
     "the run folder follows project and name": "save_dir",
     "PF-DETR only detects": "task overlap_mask mask_ratio dropout retina_masks pose kobj rle angle dlog dgrad dlam "

@@ -1,4 +1,4 @@
-"""The one YAML loader: bounded, strict about repeated keys, and unable to run code."""
+"""The one YAML loader and writer: bounded, strict about repeated keys, and unable to run code."""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from pfdetr.errors import PFDETRError, suggestion
-from pfdetr.files import read_text
+from pfdetr.files import read_text, write_file
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 20
@@ -21,6 +21,17 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d.]*\d\.?[eE][-+]?\d+$"), None)
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes a graph's row on one line."""
+
+    def represent_list(self, items: Any) -> yaml.SequenceNode:
+        inline = not items or not all(isinstance(item, list) for item in items)
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=inline)
+
+
+_Dumper.add_representer(list, _Dumper.represent_list)
 
 
 def load_yaml(path: Path, as_text: bool = False) -> dict[Any, Any]:
@@ -38,6 +49,10 @@ def load_yaml(path: Path, as_text: bool = False) -> dict[Any, Any]:
     if not isinstance(value, dict):
         raise PFDETRError(f"{path}: expected `key: value` lines at the top level.")
     return value
+
+
+def write_yaml(path: Path, mapping: dict[Any, Any]) -> None:
+    write_file(path, yaml.dump(mapping, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=120))
 
 
 def refuse_unknown(mapping: dict[Any, Any], known: Iterable[str], where: str) -> None:

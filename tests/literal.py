@@ -3,8 +3,6 @@
 import torch
 from torch.nn import functional as F
 
-from pfdetr.nn.omni_kernel import OmniKernel
-
 
 def omni_kernel(layer, x):
     y = F.gelu(layer.enter(x))
@@ -36,18 +34,3 @@ def patch_aware_attention(layer, x):
     u = u * layer.eca(u.mean((2, 3)).unsqueeze(1)).sigmoid().view(len(u), -1, 1, 1)
     u = u * layer.spatial(torch.stack([u.mean(1), u.max(1).values], 1)).sigmoid()
     return F.relu(layer.norm(layer.dropout(u)))
-
-
-class LiteralOmniKernel(OmniKernel):
-    forward = omni_kernel
-
-    def fold(self):
-        pass
-
-
-def make_literal(network):
-    """Give a network the literal Omni-Kernel, in place."""
-    for layer in network.modules():
-        if isinstance(layer, OmniKernel):
-            layer.__class__ = LiteralOmniKernel
-    return network

@@ -60,7 +60,7 @@ class Export:
         if chosen.compile:
             raise PFDETRError("compile applies to PyTorch models, not to exports.")
         if self.kind == ".xml":
-            device, forward = torch.device("cpu"), openvino_ir.load(self.path, autocast is not None, view.input_size)
+            device, forward = torch.device("cpu"), openvino_ir.load(self.path, autocast is not None)
         else:
             forward = {".onnx": _onnx, ".torchscript": _torchscript, ".engine": _tensorrt}[self.kind](self.path, device)
         return _Runner(forward, self.about, device, made_for)

@@ -19,6 +19,7 @@ from pfdetr.loss.criterion import Criterion
 from pfdetr.nn.backbone import TimmStage
 from pfdetr.nn.decoder import RTDETRDecoder
 from pfdetr.nn.omni_kernel import OmniKernel
+from pfdetr.nn.spd import SPDConv
 
 FORMAT = 1
 
@@ -102,7 +103,7 @@ class Network(RTDETRDetectionModel):
         """Fold every BatchNorm into its convolution, for inference."""
         super().fuse(verbose=False)
         for layer in list(self.modules()):
-            if isinstance(layer, TimmStage | OmniKernel | RTDETRDecoder):
+            if isinstance(layer, TimmStage | SPDConv | OmniKernel | RTDETRDecoder):
                 layer.fold()
         return self
 
@@ -121,8 +122,10 @@ class Network(RTDETRDetectionModel):
         LOGGER.info(f"{self.yaml.get('yaml_file')}: {total:,} parameters, {gflops:.1f} GFLOPs at {width}x{height}")
         return layers, total, trainable, gflops
 
-    def gflops(self, width: int, height: int) -> float:
+    def gflops(self, width: int, height: int, queries: int | None = None) -> float:
         network = deepcopy(self).eval().fuse()
+        if queries:
+            network.set_queries(queries)
         network.autocast = None
         return count_gflops(network, width, height)
 

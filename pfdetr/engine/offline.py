@@ -6,6 +6,7 @@ from typing import Any
 from unittest.mock import patch
 
 import matplotlib
+from ultralytics.utils import LOGGER as LOGGER
 from ultralytics.utils import callbacks, checks, plotting
 
 from pfdetr.reports.pictures import FONT

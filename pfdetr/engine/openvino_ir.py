@@ -1,23 +1,25 @@
 """Writing and running OpenVINO's format."""
 
+import logging
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import torch
-import yaml
 
 from pfdetr.engine.extras import need
 from pfdetr.engine.runners import to_input
 from pfdetr.errors import PFDETRError
-from pfdetr.files import write_file
+from pfdetr.yamlfile import write_yaml
 
 # The decoder's bulk work, which needs no fp32. All the rest of the decoder touches boxes or scores.
 _BULK = re.compile(r"/(input_proj|enc_output|value_proj|linear[12])")
 _SPECTRAL = re.compile(r"/omni/[^/]+$")
-_KEEP_FP32 = "precise_0"
+# On a CPU with bf16, OpenVINO would round boxes too. Its Python API cannot set this mark, so it goes into the XML.
+_KEEP_FP32 = {"name": "DisablePrecisionConversion", "version": "0", "value": "dynamic:bf16,f16"}
 
 
 def convert(
@@ -28,27 +30,34 @@ def convert(
     model = openvino.Core().read_model(onnx)
     if calibration:
         nncf = need("nncf")
+        nncf.set_log_level(logging.ERROR)
         images = nncf.Dataset(calibration, lambda image: to_input(image[None]).contiguous().numpy())
-        names = [node.get_friendly_name() for node in _exact_nodes(model, decoder)]
+        names = [name for node in model.get_ops() if _is_exact(name := node.get_friendly_name(), decoder)]
         exact = nncf.IgnoredScope(names=names, validate=False)
         preset = nncf.QuantizationPreset.MIXED
         model = nncf.quantize(model, images, preset=preset, subset_size=len(calibration), ignored_scope=exact)
-    model.set_rt_info(note, ["pfdetr", "note"])
-    model.set_rt_info(decoder, ["pfdetr", "decoder"])
-    openvino.save_model(model, folder / f"{onnx.stem}.xml", compress_to_fp16=False)
-    write_file(folder / "metadata.yaml", yaml.safe_dump(metadata, allow_unicode=True))  # for Ultralytics' own loader
+    model.set_rt_info(note, "pfdetr")
+    file = folder / f"{onnx.stem}.xml"
+    openvino.save_model(model, file, compress_to_fp16=False)
+    tree = ElementTree.parse(file)
+    for layer in tree.iter("layer"):
+        if _is_exact(layer.get("name", ""), decoder):
+            notes = layer.find("rt_info")
+            ElementTree.SubElement(
+                ElementTree.SubElement(layer, "rt_info") if notes is None else notes, "attribute", _KEEP_FP32
+            )
+    tree.write(file, "utf-8", xml_declaration=True)
+    write_yaml(folder / "metadata.yaml", metadata)  # for Ultralytics' own loader
 
 
 def read_note(path: Path) -> str | None:
     model = _read(path)
-    return model.get_rt_info(["pfdetr", "note"]).astype(str) if model.has_rt_info(["pfdetr", "note"]) else None
+    return model.get_rt_info("pfdetr").astype(str) if model.has_rt_info("pfdetr") else None
 
 
-def load(path: Path, reduced: bool, size: tuple[int, int]) -> Callable[[np.ndarray], Any]:
-    """Compile for the CPU. With `reduced`, the bulk work runs in bf16; OpenVINO's default would round boxes too."""
+def load(path: Path, reduced: bool) -> Callable[[np.ndarray], Any]:
+    """Compile for the CPU. With `reduced`, the bulk work runs in bf16."""
     openvino, model = need("openvino"), _read(path)
-    for node in _exact_nodes(model, model.get_rt_info(["pfdetr", "decoder"]).astype(str)):
-        node.get_rt_info()[_KEEP_FP32] = ""
     settings = {
         "INFERENCE_PRECISION_HINT": "bf16" if reduced else "f32",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
@@ -66,10 +75,6 @@ def _read(path: Path) -> Any:
         ) from error
 
 
-def _exact_nodes(model: Any, decoder: str) -> list[Any]:
-    """Return the nodes that must stay in fp32."""
-
-    def exact(name: str) -> bool:
-        return bool(_SPECTRAL.search(name)) or (name.startswith(decoder) and not _BULK.search(name))
-
-    return [node for node in model.get_ops() if exact(node.get_friendly_name())]
+def _is_exact(name: str, decoder: str) -> bool:
+    """Tell whether a node must stay in fp32."""
+    return bool(_SPECTRAL.search(name)) or (name.startswith(decoder) and not _BULK.search(name))

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from pfdetr.engine.network import Network
+from pfdetr.nn import packed
 from pfdetr.tiling.view import View
 
-_PIXELS_A_BATCH = {"cpu": 4 * 384**2, "gpu": 16 * 640**2}
+_PIXELS_A_BATCH = {"cpu": 8 * 384**2, "gpu": 16 * 640**2}
 
 
 class Runner(Protocol):
@@ -36,12 +37,14 @@ class TorchRunner:
         queries: int | None = None,
         compile: bool = False,
     ) -> None:
-        self.parameters = sum(parameter.numel() for parameter in network.parameters())
+        self.original = network
         with torch.inference_mode(False), torch.no_grad():
             self.network = deepcopy(network).float().eval().fuse().requires_grad_(False)
             self.network.to(device, memory_format=torch.channels_last)
         self.network.autocast = autocast
         self.network.use_compiler(compile)
+        if device.type == "cpu" and not compile and packed.is_available():
+            packed.pack(self.network, autocast or torch.float32)
         if queries:
             self.network.set_queries(queries)
         self.names, self.device = list(network.names.values()), device
@@ -52,7 +55,10 @@ class TorchRunner:
         return self.network.detect(to_input(images, self.device)).cpu().numpy()
 
     def size(self, width: int, height: int) -> dict[str, float]:
-        return {"parameters": self.parameters, "GFLOPs": self.network.gflops(width, height)}
+        return {
+            "parameters": sum(parameter.numel() for parameter in self.original.parameters()),
+            "GFLOPs": self.original.gflops(width, height, self.queries),
+        }
 
 
 def to_input(images: np.ndarray, device: torch.device | str = "cpu") -> torch.Tensor:

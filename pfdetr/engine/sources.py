@@ -51,6 +51,7 @@ class Source:
         if isinstance(source, str | Path) and Path(source).expanduser().is_dir():
             self.root = typed_path(".", Path(source).expanduser())
         self.live = any(isinstance(item, _Live) for item in self.items)
+        self.has_video = self.live or any(file.suffix.lower() in VIDEO_SUFFIXES for file in files)
         self.failures: list[str] = []
 
     def __iter__(self) -> Iterator[Frame]:

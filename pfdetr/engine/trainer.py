@@ -4,6 +4,7 @@ It takes only stock arguments, which is all that a multi-GPU launch hands on; ou
 """
 
 import math
+import os
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ import torch
 from torch import distributed, nn
 from ultralytics.engine import trainer as stock
 from ultralytics.models.rtdetr.train import RTDETRTrainer
-from ultralytics.utils import DEFAULT_CFG, LOGGER, RANK
+from ultralytics.utils import DEFAULT_CFG, LOGGER, RANK, USER_CONFIG_DIR
 from ultralytics.utils.plotting import plot_images
 from ultralytics.utils.torch_utils import unwrap_model
 
@@ -51,7 +52,8 @@ class Trainer(RTDETRTrainer):
         self.seconds_before = 0.0  # trained before a resume
         self.step_in_epoch = 0
         threads = torch.get_num_threads()
-        with offline():
+        # Stock would print and save its own arguments, most of which we refuse; `engine.training` records ours.
+        with offline(), patch.object(stock, "YAML"), patch.object(stock, "print_args"):
             super().__init__(cfg, overrides, _callbacks)
         torch.set_num_threads(threads)
         self.hours = self.args.time
@@ -69,8 +71,10 @@ class Trainer(RTDETRTrainer):
     def train(self) -> None:
         if self.ddp:
             self.resume = True  # else the launcher deletes the run folder, which `exist_ok` may share with other files
+        # Workers import Ultralytics before any of our code runs.
+        quiet = {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(USER_CONFIG_DIR.parent)} if self.ddp else {}
         try:
-            with offline():
+            with offline(), patch.dict(os.environ, quiet):
                 super().train()
         except KeyboardInterrupt as interrupt:
             if self.last.exists():
@@ -136,10 +140,9 @@ class Trainer(RTDETRTrainer):
         )
 
     def get_validator(self) -> Validator:
-        given = {name: getattr(self.args, name) for name in ("conf", "plots", "classes", "verbose", "workers")}
-        given["classes"] = None if self.args.single_cls else given["classes"]
-        given["max_det"] = self.args.max_det if self.args.max_det != DEFAULT_CFG.max_det else None
-        given["iou"] = self.args.iou if self.args.iou != DEFAULT_CFG.iou else None
+        given = {name: getattr(self.args, name) for name in ("plots", "verbose", "workers")}
+        given |= {name: getattr(self.recipe, name) for name in ("conf", "iou", "max_det")}
+        given["classes"] = None if self.args.single_cls else self.args.classes
         return Validator(self.data["val"], self.view, options.complete("val", given), self.callbacks, self.save_dir)
 
     def build_optimizer(self, model: nn.Module, **settings: Any) -> torch.optim.Optimizer:

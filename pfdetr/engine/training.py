@@ -20,12 +20,14 @@ from pfdetr.errors import PFDETRError
 from pfdetr.files import make_run_folder
 from pfdetr.settings import SETTINGS
 from pfdetr.tiling.view import View
-from pfdetr.yamlfile import load_yaml
+from pfdetr.yamlfile import load_yaml, write_yaml
 
 DEFAULT_BATCH = 8
 # What may change on resume: none of it changes what is learnt.
 _RESUME_MAY_CHANGE = {"device", "workers", "threads", "cache", "compile", "amp", "plots", "verbose", "save_period"}
 _RESUME_MAY_CHANGE |= {"val", "patience", "data", "resume", "model", "exist_ok"}
+# Stock settings that may be unset here but not in Ultralytics' arguments, so that they too travel in the graph.
+_UNSET_OR = ("warmup_epochs", "conf", "iou", "max_det")
 # Fills a new network's weights; it is called only once the settings and the data have been checked.
 Start = Callable[[Network], None]
 
@@ -40,7 +42,9 @@ def new_run(model_graph: graph.Graph, start: Start, given: dict[str, Any], callb
     train, _ = splits = read_splits(chosen)
 
     model_graph = graph.with_queries(model_graph, given["queries"]) if "queries" in given else dict(model_graph)
-    ours = {name: value for name, value in given.items() if name not in DEFAULT_CFG_DICT or name == "warmup_epochs"}
+    ours = {name: value for name, value in given.items() if name not in DEFAULT_CFG_DICT or name in _UNSET_OR}
+    if "warmup_steps" in given and "warmup_epochs" not in given:
+        chosen.warmup_epochs = ours["warmup_epochs"] = None
     for block in ("loss", "recipe"):
         model_graph[block] = model_graph[block] | {n: v for n, v in ours.items() if SETTINGS[n].block == block}
     if given.get("nwd") == 0 and "nwd_match" not in given:
@@ -61,6 +65,7 @@ def new_run(model_graph: graph.Graph, start: Start, given: dict[str, Any], callb
     folder = make_run_folder(chosen.project, chosen.name or "train", chosen.exist_ok)
     for name in ("last.pt", "best.pt"):  # an earlier run's, under exist_ok: a resume must never pick them up
         (folder / "weights" / name).unlink(missing_ok=True)
+    _record(folder, chosen, network.yaml)
     arguments = {name: value for name, value in vars(chosen).items() if name in DEFAULT_CFG_DICT and value is not None}
     arguments |= {"imgsz": view.input_size[0], "nbs": chosen.nbs or chosen.batch, "cache": chosen.cache}
     arguments |= {"model": network.yaml.get("yaml_file", "graph.yaml"), "warmup_epochs": chosen.warmup_epochs or 0}
@@ -91,6 +96,8 @@ def resumed_run(file: Path, given: dict[str, Any], callbacks: Any) -> Trainer:
     splits = read_splits(SimpleNamespace(**arguments))
     if splits[0].fingerprint() != content["data_fingerprint"]:
         raise PFDETRError(f"{data} is not the dataset that this run began on: its images or labels differ.")
+    if remembered_data(file) not in (None, arguments["data"]):
+        write_yaml(folder / "args.yaml", load_yaml(folder / "args.yaml") | {"data": arguments["data"]})
     arguments["imgsz"] = View.choose(network.yaml["input"], {}).input_size[0]
     return _trainer(network.train(), arguments, folder, splits, callbacks)
 
@@ -111,6 +118,15 @@ def remembered_data(file: Path) -> str | None:
     """Return the dataset of the run whose folder holds the checkpoint `file`."""
     record = file.resolve().parent.parent / "args.yaml"
     return load_yaml(record, as_text=True).get("data") if file.parent.name == "weights" and record.is_file() else None
+
+
+def _record(folder: Path, chosen: SimpleNamespace, model_graph: graph.Graph) -> None:
+    """Save every setting in force, in a form that `cfg=` takes, and the graph as it is trained."""
+    settings = vars(chosen) | model_graph["input"] | model_graph["loss"] | {"queries": graph.queries(model_graph)}
+    idle = ("imgsz", "translate") if settings["tile"] else ("tile_scale", "overlap", "background")
+    left_out = (*idle, "cfg", "project", "name", "exist_ok", "resume")
+    write_yaml(folder / "args.yaml", {name: value for name, value in settings.items() if name not in left_out})
+    write_yaml(folder / "graph.yaml", model_graph)
 
 
 def _trainer(

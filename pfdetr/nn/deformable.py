@@ -55,10 +55,9 @@ class DecoderLayer(DeformableTransformerDecoderLayer):
         weights = widen(attention.attention_weights(query)).reshape(points).softmax(-1)
         centres, sizes = widen(boxes)[:, :, None, None].chunk(2, -1)
         locations = centres + offsets * (sizes * (0.5 / attention.n_points))
-        # `grid_sample` wants channels first, which on a CPU costs more than the sampling. It is what exports.
-        on_cpu = value.is_cpu and not torch.jit.is_tracing()
+        # `grid_sample` wants channels first, which on a CPU costs more than the sampling.
         with no_autocast(query):
-            sampled = (sample_rows if on_cpu else multi_scale_deformable_attn_pytorch)(
+            sampled = (sample_rows if value.is_cpu else multi_scale_deformable_attn_pytorch)(
                 widen(value), shapes, locations, weights
             )
         return attention.output_proj(sampled.to(value.dtype))
@@ -71,17 +70,23 @@ def sample_rows(value: Tensor, shapes: list[list[int]], locations: Tensor, weigh
     P points shared evenly among the maps. Returns (B, Q, heads * D).
     """
     batch, tokens, heads, depth = value.shape
-    sizes = torch.tensor(shapes, dtype=torch.int32)
-    starts = sizes.prod(1).cumsum(0) - sizes.prod(1)
-    height, width, start = (x.int().repeat_interleave(weights.shape[-1] // len(shapes)) for x in (*sizes.T, starts))
+    # In an export the sizes are symbolic, and stay so through these steps.
+    sizes = torch.stack([torch.as_tensor(side) for shape in shapes for side in shape]).reshape(-1, 2).int()
+    cells = sizes[:, 0] * sizes[:, 1]
+    level = torch.arange(int(weights.shape[-1])) // (int(weights.shape[-1]) // len(shapes))
+    height, width, start = sizes[level, 0], sizes[level, 1], (cells.cumsum(0) - cells)[level].int()
     columns, shares_x = _neighbours(locations[..., 0], width)
     lines, shares_y = _neighbours(locations[..., 1], height)
     first = (torch.arange(batch)[:, None, None, None] * tokens + start) * heads + torch.arange(heads)[:, None]
     lines = [first.int() + line * (width * heads) for line in lines]
     index = torch.cat([line + column * heads for line in lines for column in columns], -1)
     shares = torch.cat([y * x for y in (weights * share for share in shares_y) for x in shares_x], -1)
-    rows: Tensor = _WeightedRows.apply(value.reshape(-1, depth), index.flatten(0, 2), shares.flatten(0, 2))
-    return rows.view(batch, -1, heads * depth)
+    table, index, shares = value.reshape(-1, depth), index.flatten(0, 2), shares.flatten(0, 2)
+    if torch.jit.is_tracing():  # standard operators, and faster than GridSample in OpenVINO and ONNX Runtime
+        rows = shares[:, None] @ F.embedding(index, table)
+    else:
+        rows = _WeightedRows.apply(table, index, shares)
+    return rows.reshape(batch, -1, heads * depth)
 
 
 class _WeightedRows(torch.autograd.Function):
@@ -111,5 +116,5 @@ def _neighbours(position: Tensor, length: Tensor) -> tuple[list[Tensor], list[Te
     position = position * length - 0.5
     low = position.detach().floor()
     fraction = position - low
-    cells = [cell.nan_to_num().clamp(min=0).minimum(length - 1) for cell in (low, low + 1)]
-    return [cell.int() for cell in cells], [(1 - fraction) * (cells[0] == low), fraction * (cells[1] == low + 1)]
+    cells = [cell.int().clamp(min=0).minimum(length - 1) for cell in (low, low + 1)]
+    return cells, [(1 - fraction) * (cells[0] == low), fraction * (cells[1] == low + 1)]

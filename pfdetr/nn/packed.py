@@ -3,14 +3,23 @@
 Eager PyTorch lays out and casts the weights anew for each call, and makes a pass over memory for each of those steps.
 """
 
+import platform
+
 import torch
 from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 from ultralytics.nn.modules import Conv, RepConv
 
+from pfdetr.nn.ppa import PPA
 from pfdetr.nn.spd import SPDConv
 
 _ACTIVATIONS = {nn.Identity: "none", nn.ReLU: "relu", nn.SiLU: "swish"}
+_STEM_POOL = (3, 2, 1, False)
+
+
+def is_available() -> bool:
+    is_x86 = platform.machine() in ("x86_64", "AMD64")
+    return is_x86 and torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_convolution_pointwise")
 
 
 def pack(network: nn.Module, dtype: torch.dtype) -> None:
@@ -24,7 +33,14 @@ def pack(network: nn.Module, dtype: torch.dtype) -> None:
         if type(layer) is nn.Conv2d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
             network.set_submodule(name, PackedConv(layer, dtype))
         elif type(layer) is nn.Linear:
-            layer.to(dtype)
+            network.set_submodule(name, PackedLinear(layer, dtype))
+        elif (
+            type(layer) is nn.MaxPool2d
+            and (layer.kernel_size, layer.stride, layer.padding, layer.ceil_mode) == _STEM_POOL
+        ):
+            layer.__class__ = StemPool
+        elif type(layer) is PPA:
+            layer.__class__ = PackedPPA
 
 
 class PackedConv(nn.Module):
@@ -47,7 +63,38 @@ class PackedConv(nn.Module):
         convolve = torch.ops.mkldnn._convolution_pointwise
         if residual is None:
             return convolve(x, *operands, self.activation, [], "")
-        return convolve.binary(x, residual.to(self.dtype), *operands, "add", 1.0, self.activation, [], "")
+        activation = None if self.activation == "none" else self.activation
+        return convolve.binary(x, residual.to(self.dtype), *operands, "add", 1.0, activation, [], "")
+
+
+class PackedLinear(nn.Module):
+    def __init__(self, linear: nn.Linear, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype = dtype
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach().to(dtype), None)
+        self.bias = None if linear.bias is None else linear.bias.detach().to(dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x.to(self.dtype).contiguous(), self.weight, self.bias, "none", [], "")
+
+
+class PackedPPA(PPA):
+    def forward(self, x: Tensor) -> Tensor:
+        return self.widen(self.attention(self.narrow(x)), x)
+
+
+class StemPool(nn.MaxPool2d):
+    """The same maxima, an axis at a time: PyTorch's pooling also records where each was found."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[2] % 2 or x.shape[3] % 2:
+            return super().forward(x)
+        for _ in range(2):
+            odd = x[:, :, 1::2]
+            x = torch.maximum(x[:, :, ::2], odd)
+            torch.maximum(x[:, :, 1:], odd[:, :, :-1], out=x[:, :, 1:])
+            x = x.transpose(2, 3)
+        return x
 
 
 class PackedBlock(nn.Module):

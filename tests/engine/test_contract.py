@@ -39,6 +39,7 @@ def test_each_method_that_we_override_is_still_called(ours, name):
 def test_the_names_that_we_replace_for_a_while_are_still_used():
     assert "check_amp(" in inspect.getsource(trainer.BaseTrainer._setup_train)
     assert "callbacks.add_integration_callbacks(" in inspect.getsource(trainer.BaseTrainer.__init__)
+    assert all(name in inspect.getsource(trainer.BaseTrainer.__init__) for name in ("YAML.save(", "print_args("))
     assert "SETTINGS[" in inspect.getsource(exporter.Exporter.__call__)
     assert all(hasattr(exporter.Exporter, name) for name in vars(Exporter) if name.startswith("export_"))
 

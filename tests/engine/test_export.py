@@ -62,6 +62,14 @@ def test_dynamic_onnx_has_standard_operators_and_takes_any_size(model):
         assert_same_boxes(PFDETR(file).predict(pixels, **view)[0], expected, 0.02)
 
 
+def test_openvino_keeps_boxes_in_fp32_far_from_the_origin(model):
+    pixels = scene(1536, 64)[0]
+    view = {"tile": 0, "imgsz": [64, 1536], "queries": 100}
+    exported = PFDETR(model.export(format="openvino", **view))
+    exact, default = (exported.predict(pixels, amp=amp, conf=0.01)[0].boxes.xyxy.numpy() for amp in (False, True))
+    assert np.median(np.abs(exact[:20, None] - default).max(-1).min(1)) < 0.3  # bf16 has steps of 6 px there
+
+
 def test_int8_is_calibrated_on_training_images_only(model, few_scenes, tmp_path):
     data = shutil.copytree(few_scenes.parent, tmp_path / "data")
     for image in (data / "images/val").iterdir():

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from pfdetr import PFDETR, PFDETRError, files, graph
+from pfdetr import PFDETR, PFDETRError, cli, files, graph
 from pfdetr.engine import checkpoint, schedule, training
 from pfdetr.engine.trainer import Trainer
 from tests.helpers import ROOT, TINY, snapshot, write, write_image
@@ -79,6 +79,14 @@ def test_a_timed_run_ends_on_the_clock_and_resumes_with_what_is_left(quick):
     model = PFDETR(LAST)
     model.train(resume=True)
     assert (model.trainer.epoch, model.trainer.step_in_epoch) == (1, 0)
+
+
+@pytest.mark.parametrize("view", [{}, {"tile": 64}])
+def test_a_runs_recorded_settings_repeat_it(quick, view):
+    PFDETR(TINY).train(**quick, **view, nwd=0.3, seed=5, queries=12)
+    assert cli.main(["train", "cfg=runs/detect/train/args.yaml", "name=again"]) == 0
+    torch.testing.assert_close(weights("runs/detect/again/weights/last.pt"), weights(LAST), rtol=0, atol=0)
+    assert graph.read_graph("runs/detect/train/graph.yaml")["loss"]["nwd"] == 0.3
 
 
 def test_edits_in_memory_are_trained_from_and_frozen_rows_stay(quick):
