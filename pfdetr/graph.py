@@ -87,6 +87,8 @@ def _check_rows(graph: Graph) -> None:
         for source in sources if isinstance(sources, list) else [sources]:
             if type(source) is not int or not -max(index, 1) <= source < index:
                 raise PFDETRError(f"row {index} ({layer}): its input {source} is not an earlier row.")
-    _, _, layer, arguments = graph["head"][-1]
-    if layer != "RTDETRDecoder" or arguments[:1] != ["nc"]:
-        raise PFDETRError(f"row {len(rows(graph)) - 1}: the last row must be RTDETRDecoder, with nc as first argument.")
+    (_, repeats, layer, arguments), last = graph["head"][-1], f"row {len(rows(graph)) - 1}"
+    if (repeats, layer, arguments[:1]) != (1, "RTDETRDecoder", ["nc"]):
+        raise PFDETRError(f"{last}: the last row must be RTDETRDecoder, once, with nc as first argument.")
+    if not all(type(value) is int and 0 < value <= 100_000 for value in arguments[1:7]):
+        raise PFDETRError(f"{last} ({layer}): its width, queries and other sizes must be positive whole numbers.")

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from pfdetr import graph, options
-from pfdetr.data.dataset import open_dataset
+from pfdetr.data.dataset import HELD_OUT, open_dataset
 from pfdetr.engine import checkpoint, hardware, training
 from pfdetr.engine.network import Network
 from pfdetr.engine.offline import LOGGER, default_callbacks
@@ -27,7 +27,8 @@ _GRAPH_SUFFIXES = (".yaml", ".yml")
 class PFDETR:
     """A graph (`.yaml`), a checkpoint (`.pt`) or an export. Methods take the settings of `docs/settings.md`."""
 
-    def __init__(self, model: str | Path = DEFAULT_GRAPH, pretrained: bool = True) -> None:
+    def __init__(self, model: str | Path = DEFAULT_GRAPH, pretrained: bool | str | Path = True) -> None:
+        """`pretrained` says where a graph's weights come from, as in `train`."""
         self.path = Path(model).expanduser()
         self.callbacks = default_callbacks()
         self.trainer: Any = None
@@ -41,7 +42,9 @@ class PFDETR:
         self._folders: dict[tuple[Any, ...], Path] = {}
         suffix = self.path.suffix.lower()
         if suffix in _GRAPH_SUFFIXES:
-            self._network, self._imagenet_due = Network(graph.read_graph(model)), pretrained
+            self._network, self._imagenet_due = Network(graph.read_graph(model)), pretrained is True
+            if not isinstance(pretrained, bool):
+                transfer(checkpoint.load(Path(pretrained).expanduser())["model"], self.model)
         elif suffix in (".pt", ".pth"):
             self._load(self.path)
         else:
@@ -51,7 +54,7 @@ class PFDETR:
 
     @property
     def model(self) -> Network:
-        """The PyTorch network. What is changed here, `train` starts from and `predict` uses.
+        """The PyTorch network. `train` starts from its weights as they are, and `predict` uses them.
 
         A graph's ImageNet weights are loaded when it is first asked for, so `train(pretrained=False)` needs none.
         """
@@ -70,8 +73,11 @@ class PFDETR:
         """Train, then take on the best weights. Returns their metrics, except after a launch on several GPUs."""
         given = self._check("train", settings)
         if resume := given.get("resume"):
-            self.trainer = training.resumed_run(training.find_resume(resume, self.path), given, self.callbacks)
+            self.trainer = training.resumed_run(
+                training.find_resume(resume, self.trainer.last if self.trainer else self.path), given, self.callbacks
+            )
         else:
+            given.setdefault("pretrained", self._imagenet_due or not self._untouched)
             given["model"] = str(self.path.absolute() if self.path.exists() else self.path)
             self.trainer = training.new_run(self._torch_network().yaml, self._starter(given), given, self.callbacks)
         self.trainer.train()
@@ -81,10 +87,13 @@ class PFDETR:
     def val(self, **settings: Any) -> Metrics:
         """Score on a dataset. The result's `scores` holds what `metrics.json` does."""
         given = self._check("val", settings)
-        defaults = {"data": training.remembered_data(self.path), "single_cls": self.names == {0: "item"}}
+        trained_on = training.remembered_data(self.path)
+        defaults = {"model": str(self.path), "data": trained_on, "single_cls": self.names == {0: "item"}}
         chosen = options.complete("val", defaults, given)
         view = self._view(given)
-        split = open_dataset(options.require(chosen, "data")).split(chosen.split)
+        dataset = open_dataset(options.require(chosen, "data"))
+        held_out = str(dataset.path) == trained_on and "val" not in dataset.readers  # never score on what was learnt
+        split = dataset.split(chosen.split or (HELD_OUT if held_out else None))
         split = split.with_classes(chosen.classes, chosen.single_cls)
         runner = self._runner_for(chosen, view)
         validator = Validator(split, view, chosen, self.callbacks)
@@ -129,11 +138,7 @@ class PFDETR:
         chosen = options.complete(mode, given)
         options.require(chosen, "source")
         view = self._view(given)
-        if "tile" not in given:
-            view = view.guarding(
-                self._export.longest_side if self._export else self._torch_network().yaml["longest_side"]
-            )
-        if mode == "track" and not (chosen.persist and self._tracker):
+        if mode == "track" and not (chosen.persist and self._tracker and self._tracker.name == chosen.tracker):
             from pfdetr.engine.tracking import Tracker
 
             self._tracker = Tracker(chosen.tracker)
@@ -170,16 +175,22 @@ class PFDETR:
 
     def _starter(self, given: dict[str, Any]) -> training.Start:
         """Return what fills a new run's network. A graph that nobody has touched is drawn anew from the run's seed."""
-        if not self._untouched:
-            return lambda network: transfer(self.model, network, given.get("cls_remap", True))
-        return lambda network: load_imagenet(network.stages if self._imagenet_due or given.get("pretrained") else [])
+        if self._untouched:
+            return lambda network: load_imagenet(network.stages)
+        self.model.check_matches_graph()
+        if not all(parameter.requires_grad for parameter in self.model.parameters()):
+            raise PFDETRError("Some parameters were frozen in memory, which training would undo. Use freeze=.")
+        return lambda network: transfer(self.model, network, given.get("cls_remap", True))
 
     def _view(self, given: dict[str, Any]) -> View:
-        return View.choose(self._export.input if self._export else self._torch_network().yaml["input"], given)
+        about = self._export.about if self._export else self._torch_network().yaml
+        view = View.choose(about["input"], given)
+        return view if "tile" in given else view.guarding(about["longest_side"])
 
     def _runner_for(self, chosen: SimpleNamespace, view: View) -> Runner:
         """Keep the runner between calls, for as long as the settings and the weights stay as they are."""
         device = hardware.prepare(chosen.device, chosen.threads)
+        device = self._export.device(device, chosen.device) if self._export else device
         autocast = hardware.autocast_type(device, chosen.amp)
         if self._export:
             key: Any = (device, autocast, chosen.threads, view.input_size, chosen.queries, chosen.compile)

@@ -27,6 +27,8 @@ def check(mode: str, given: dict[str, Any]) -> dict[str, Any]:
                 checked[name] = coerce(setting, value)
         elif not _asks_nothing(name, value, mode):
             raise PFDETRError(_refusal(name, mode))
+    if checked.get("save_conf") and not checked.get("save_txt"):
+        raise PFDETRError("save_conf has no effect without save_txt=True.")
     return checked
 
 
@@ -51,7 +53,7 @@ def coerce(setting: Setting, value: Any) -> Any:
     converted = _convert(setting.kinds, value)
     if converted is None:
         expected = " or ".join(_KIND_NAMES[kind] for kind in setting.kinds)
-        raise PFDETRError(f"{setting.name}={value}: expected {expected}.")
+        raise PFDETRError(f"{setting.name}={value!r}: expected {expected}.")
     if setting.choices:
         for choice in setting.choices:
             if choice == converted or str(choice).lower() == str(converted).lower():
@@ -83,7 +85,7 @@ def _convert(kinds: tuple[type, ...], value: Any) -> Any:
     if isinstance(value, str | PurePath):
         return str(value) if str in kinds else None
     if isinstance(value, list | tuple | range):
-        items = [_convert((int,), item) for item in value]
+        items = [_convert((float,) if float in kinds else (int,), item) for item in value]
         return items if list in kinds and items and None not in items else None
     if isinstance(value, Real) and math.isfinite(value):
         if float in kinds:

@@ -56,7 +56,9 @@ GROUPS: dict[str, list[Setting]] = {
     "What to run on": [
         Setting("model", TEXT, None, VIEW, "a graph (.yaml), a checkpoint (.pt) or an export"),
         Setting("data", TEXT, None, DATA, "a dataset folder, YAML or COCO JSON; for export, INT8's calibration set"),
-        Setting("split", TEXT, None, VAL + SCORE + INSPECT, "train, val, test or challenge; val unless given"),
+        Setting(
+            "split", TEXT, None, VAL + SCORE + INSPECT, "train, val, test, challenge or held-out; val unless given"
+        ),
         Setting("source", ANY, None, SHOW, "an image, video, GeoTIFF, folder, glob, .txt list, camera or RTSP stream"),
         Setting("results", TEXT, None, SCORE, "a COCO results JSON, or a folder of VisDrone result files"),
         Setting("images", TEXT, None, SCORE, "a text file that lists the images to score; all unless given"),
@@ -73,6 +75,7 @@ GROUPS: dict[str, list[Setting]] = {
         Setting("tile_scale", REAL, 1.0, VIEW + INSPECT, "resize by this before tiling", 0.01, 16, block="input"),
         Setting("overlap", REAL, 0.2, VIEW, "the least share of a tile that the next repeats", 0.05, 0.5, (), "input"),
         Setting("bands", INTS, None, VIEW, "the bands shown as red, green and blue, from 1", 1, block="input"),
+        Setting("levels", (float, list), None, VIEW, "black,white for pixels that are not 8-bit", block="input"),
         Setting("gsd", REAL, None, PREDICT, "resample a GeoTIFF to this many metres a pixel", 1e-4),
         Setting("queries", INT, None, VIEW + INSPECT, "objects an image or tile; the graph's unless given", 1, 10_000),
     ],
@@ -105,7 +108,7 @@ GROUPS: dict[str, list[Setting]] = {
         Setting("batch", INT, None, VIEW, "images or tiles a step; in training 8 unless set", 1, block="recipe"),
         _recipe("nbs", INT, None, "accumulate gradients up to this batch size", 1),
         _recipe("optimizer", TEXT, "AdamW", "the optimiser", choices=("AdamW", "Adam", "NAdam", "RAdam", "SGD")),
-        _recipe("lr0", REAL, 1e-4, "the learning rate", 0),
+        _recipe("lr0", REAL, 1e-4, "the learning rate", 0, 1),
         _recipe("backbone_lr", REAL, 0.1, "the pretrained backbone's share of that rate", 0),
         _recipe("lrf", REAL, 0.01, "the share of the rate that is left at the end", 0, 1),
         _recipe("cos_lr", FLAG, False, "decay along a cosine, instead of flat for half the run and then linear"),
@@ -149,7 +152,7 @@ GROUPS: dict[str, list[Setting]] = {
     "Export": [
         Setting("format", TEXT, "onnx", EXPORT, "the format", choices=("onnx", "openvino", "torchscript", "engine")),
         Setting("dynamic", FLAG, False, EXPORT, "let the batch and input size vary"),
-        Setting("quantize", INT, 32, EXPORT, "8: INT8, for OpenVINO; 16: fp16, for TensorRT", choices=(8, 16, 32)),
+        Setting("quantize", INT, 32, EXPORT, "8 for an INT8 OpenVINO model", choices=(8, 32)),
         Setting("opset", INT, 17, EXPORT, "the ONNX operator set", 16, 20),
         Setting("workspace", REAL, None, EXPORT, "TensorRT's workspace, in GiB", 0),
     ],

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pfdetr.data.folders import child, typed_path
+from pfdetr.data.folders import child, entries, split_name, typed_path
 from pfdetr.data.images import image_size
 from pfdetr.data.samples import MAX_OBJECTS, Sample, Split
 from pfdetr.errors import PFDETRError
@@ -108,13 +108,11 @@ def _read_annotations(path: Path, items: Any, image_ids: list[Any], category_ids
 
 
 def _find_images(path: Path, first: str) -> Path:
-    """Return the folder, among those that COCO's own layout and common tools use, that holds the image `first`."""
-    names = dict.fromkeys([path.stem, path.stem.split("_", 1)[-1], path.stem.rsplit("_", 1)[-1], path.parent.name])
-    bases = [path.parent, path.parent.parent]
-    own = [
-        base / layout.format(name) for base in bases for name in names for layout in ("{}", "images/{}", "{}/images")
-    ]
-    shared = [base / name for base in bases for name in ("", "images", "data")]
-    folders = [*shared[:3], *own, *shared[3:]] if path.parent.name.lower() != "annotations" else [*own, *shared]
+    """Return the folder near the JSON that holds the image `first`. Those named after the same split come first."""
+    shared = [base / name for base in (path.parent, path.parent.parent) for name in ("", "images", "data")]
+    split = split_name(path) or split_name(path.parent)
+    named = [f for base in shared for f in entries(base) if f.is_dir() and split and split_name(f) == split]
+    own = [folder / name for folder in named for name in ("", "images")]
+    folders = [*own, *shared] if split_name(path) else [*shared[:3], *own, *shared[3:]]
     files = ((folder, typed_path(first, folder)) for folder in folders)
     return next((folder for folder, file in files if child(file.parent, file.name)), path.parent)

@@ -1,13 +1,16 @@
 """Finding files in users' folders, whatever their letter case."""
 
+import logging
 import os
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from pfdetr.errors import PFDETRError
 
 TIFF_SUFFIXES = {".tif", ".tiff"}
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".mpo", ".png", ".bmp", ".webp", ".jp2", *TIFF_SUFFIXES}
+_SPLIT_WORDS = {"challenge": "challenge", "test": "test", "train": "train(ing|val)?", "val": "val(id(ation)?)?"}
 _LITTER = (".", "__MACOSX")
 
 
@@ -48,7 +51,25 @@ def texts_by_stem(folder: Path) -> dict[str, Path]:
 
 
 def text_for(image: Path, texts: dict[str, Path]) -> Path | None:
-    return texts.get(image.stem) or texts.get(image.stem.casefold())
+    return texts.get(image.stem) or texts.get(image.stem.casefold()) or texts.get(image.name.casefold())
+
+
+def report_unused(texts: Iterable[Path], used: list[Path | None]) -> None:
+    """Say so when label files belong to no image. If images lack labels too, one or the other was renamed."""
+    if unused := sorted(text for text in set(texts) - set(used) if text.stem.lower() not in ("classes", "readme")):
+        message = f"{len(unused)} label files have no image, such as {unused[0]}."
+        if None in used:
+            raise PFDETRError(
+                f"{message} And {used.count(None)} images have no label file, so they would pass for background. "
+                "Make the names match, or remove the spare label files."
+            )
+        logging.getLogger("pfdetr").warning(message)
+
+
+def split_name(path: Path) -> str | None:
+    """Return the split that a file or folder is named after."""
+    words = re.split(r"[^a-z]+", (path.name if path.is_dir() else path.stem).lower())
+    return next((name for name, form in _SPLIT_WORDS.items() if any(re.fullmatch(form, w) for w in words)), None)
 
 
 def typed_path(text: str, base: Path) -> Path:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from rasterio._err import CPLE_BaseError
 from rasterio.transform import from_gcps
 from rasterio.warp import transform
 
@@ -22,7 +23,12 @@ class Georeference:
             crs, affine = file.gcps[1], from_gcps(file.gcps[0])
         if not crs or affine.is_identity or not (crs.is_projected or crs.is_geographic):
             return None
-        return cls(crs, np.array([[affine.a, affine.b, affine.c], [affine.d, affine.e, affine.f]]))
+        place = cls(crs, np.array([[affine.a, affine.b, affine.c], [affine.d, affine.e, affine.f]]))
+        try:
+            ((_, latitude),) = place.lon_lat(np.array([[file.width / 2, file.height / 2]]))
+        except CPLE_BaseError:  # another planet's CRS, or coordinates that this one cannot have
+            return None
+        return place if abs(latitude) <= 90 else None
 
     def lon_lat(self, points: np.ndarray) -> np.ndarray:
         """Return WGS 84 longitude and latitude (N, 2) of pixel positions (N, 2)."""

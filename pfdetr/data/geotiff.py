@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import rasterio
 from rasterio.enums import MaskFlags, Resampling
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import NodataShadowWarning, NotGeoreferencedWarning, RasterioError
 
-from pfdetr.data.depth import Levels, find_levels, to_bytes
+from pfdetr.data.depth import Colours, Levels, check_bands, find_levels, to_bytes
 from pfdetr.data.georeference import Georeference
-from pfdetr.data.raster import GREY, Size, Window, check_bands
+from pfdetr.data.raster import GREY, Size, Window
 from pfdetr.errors import PFDETRError
 
 MAX_BLOCK_BYTES = 1 << 30
@@ -26,8 +26,8 @@ _SURVEY_SIDE = 1024
 class GeoTiff:
     """A `Raster` that keeps its file open and none of its pixels."""
 
-    def __init__(self, path: Path, bands: list[int] | None = None) -> None:
-        self.path = path
+    def __init__(self, path: Path, colours: Colours) -> None:
+        self.path, self.colours = path, colours
         with self._reading():
             self.file = rasterio.open(path, driver="GTiff")  # named, since other drivers follow links inside a file
         self.size = (self.file.width, self.file.height)
@@ -37,9 +37,10 @@ class GeoTiff:
         if self.file.dtypes[0].startswith("complex"):
             raise PFDETRError(f"{path}: its pixels are complex numbers. Convert them to amplitude first.")
         kinds = [kind.name for kind in self.file.colorinterp]
+        self.alpha = kinds.index("alpha") + 1 if "alpha" in kinds else None
         self.palette = self._palette() if kinds[0] == "palette" else None
         try:
-            self.bands = check_bands(bands or self._tagged_bands(kinds), self.file.count)
+            self.bands = check_bands(colours.bands or self._tagged_bands(kinds), self.file.count)
         except PFDETRError as error:
             raise PFDETRError(f"{path}: {error}") from None
         self.place = Georeference.of(self.file)
@@ -56,6 +57,8 @@ class GeoTiff:
     @cached_property
     def levels(self) -> Levels:
         """One scaling for the whole raster, so that an object looks the same in every tile."""
+        if self.colours.levels:
+            return self.colours.levels
         size = (min(self.size[0], _SURVEY_SIDE), min(self.size[1], _SURVEY_SIDE))
         pixels, valid = self._read((0, 0, *self.size), size, Resampling.nearest)
         return find_levels(pixels[:, valid])
@@ -66,11 +69,15 @@ class GeoTiff:
         where = {"window": rasterio.windows.Window(x1, y1, x2 - x1, y2 - y1), "out_shape": (3, size[1], size[0])}
         bands = self.bands[::-1]
         with self._reading():
-            pixels = self.file.read(bands, resampling=resampling if self.palette is None else 0, **where)
+            pixels = self.file.read(
+                bands, resampling=resampling if self.palette is None else Resampling.nearest, **where
+            )
             if all(self.file.mask_flag_enums[band - 1] == [MaskFlags.all_valid] for band in bands):
                 valid = np.ones(pixels.shape[1:], bool)
             else:
                 valid = self.file.read_masks(bands, **where).any(0)
+            if self.alpha and self.alpha not in bands:  # GDAL's mask heeds it only in a plain 8- or 16-bit RGBA
+                valid &= self.file.read(self.alpha, window=where["window"], out_shape=valid.shape) > 0
         return pixels, valid & np.isfinite(pixels).all(0) if pixels.dtype.kind == "f" else valid
 
     def _to_picture(self, pixels: np.ndarray, valid: np.ndarray) -> np.ndarray:
@@ -101,6 +108,7 @@ class GeoTiff:
         try:
             with rasterio.Env(GDAL_CACHEMAX=_CACHE_MB << 20), warnings.catch_warnings():
                 warnings.simplefilter("ignore", NotGeoreferencedWarning)
+                warnings.simplefilter("ignore", NodataShadowWarning)
                 yield
         except RasterioError as error:
             raise PFDETRError(f"{self.path}: the TIFF is damaged: {error.__cause__ or error}") from error

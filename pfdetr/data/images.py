@@ -10,6 +10,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
+from pfdetr.data.depth import Colours
 from pfdetr.data.geotiff import GeoTiff
 from pfdetr.data.raster import ArrayRaster, Raster, Size
 from pfdetr.errors import PFDETRError
@@ -23,15 +24,14 @@ _TIFF_STARTS = (b"II", b"MM")
 _EXIF_ORIENTATION = 0x0112
 
 
-def open_image(path: Path, bands: int | list[int] | None = None) -> Raster:
+def open_image(path: Path, colours: Colours | None = None) -> Raster:
     """Open an image upright, as its EXIF orientation says."""
-    bands = [bands] if isinstance(bands, int) else bands
     if _ends(path)[0] in _TIFF_STARTS:
-        return GeoTiff(path, bands)
+        return GeoTiff(path, colours or Colours())
     _header_size(path)
     pixels = _decode(path)
     try:
-        return ArrayRaster(pixels, bands)
+        return ArrayRaster(pixels, colours)
     except PFDETRError as error:
         raise PFDETRError(f"{path}: {error}") from None
 
@@ -40,7 +40,7 @@ def image_size(path: Path) -> Size:
     """Return the upright width and height. Only a file that does not end as it should is decoded, to check it."""
     start, end = _ends(path)
     if start in _TIFF_STARTS:
-        return GeoTiff(path, [1]).size
+        return GeoTiff(path, Colours([1])).size
     size = _header_size(path)
     if (start == _JPEG_START and end != _JPEG_END) or (start == _PNG_START and end != _PNG_END):
         _decode(path)

@@ -5,7 +5,7 @@ from typing import Protocol
 import cv2
 import numpy as np
 
-from pfdetr.data.depth import find_levels, to_bytes
+from pfdetr.data.depth import Colours, check_bands, find_levels, to_bytes
 from pfdetr.errors import PFDETRError
 
 GREY = 114  # stands for no pixel: padding, no-data and ignored regions
@@ -30,7 +30,8 @@ def whole(raster: Raster, size: Size) -> np.ndarray:
 class ArrayRaster:
     """Pixels in memory: (H, W) or (H, W, C) in OpenCV's channel order, at any depth."""
 
-    def __init__(self, pixels: np.ndarray, bands: list[int] | None = None) -> None:
+    def __init__(self, pixels: np.ndarray, colours: Colours | None = None) -> None:
+        bands, levels = (colours.bands, colours.levels) if colours else (None, None)
         pixels = np.atleast_3d(pixels) if pixels.ndim == 2 else pixels
         if pixels.ndim != 3 or not pixels.size or pixels.dtype.kind not in "uif" or pixels.shape[2] > 4:
             raise PFDETRError(f"expected an image of shape (height, width, 1 to 4), got {pixels.dtype} {pixels.shape}.")
@@ -38,7 +39,7 @@ class ArrayRaster:
         if bands or pixels.shape[2] != 3:
             pixels = pixels[..., [count - band for band in reversed(check_bands(bands or [1, 2, 3][:count], count))]]
         if pixels.dtype != np.uint8:
-            pixels = to_bytes(pixels, find_levels(pixels[:: 1 + pixels.size // 4_000_000]))
+            pixels = to_bytes(pixels, levels or find_levels(pixels[:: 1 + pixels.size // 4_000_000]))
         self.pixels = np.ascontiguousarray(pixels)
         self.size = (pixels.shape[1], pixels.shape[0])
         self._scaled = self.pixels
@@ -68,10 +69,3 @@ def pad(pixels: np.ndarray, size: Size) -> np.ndarray:
     """Return a copy grown to `size` with grey, at the right and the bottom."""
     right, bottom = size[0] - pixels.shape[1], size[1] - pixels.shape[0]
     return cv2.copyMakeBorder(pixels, 0, bottom, 0, right, cv2.BORDER_CONSTANT, value=(GREY,) * 3)
-
-
-def check_bands(bands: list[int], count: int) -> list[int]:
-    """Return the bands for red, green and blue. One band is shown as grey."""
-    if len(bands) not in (1, 3) or max(bands) > count:
-        raise PFDETRError(f"bands={bands}: expected one or three of the image's bands, 1 to {count}.")
-    return bands if len(bands) == 3 else bands * 3

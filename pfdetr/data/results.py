@@ -10,7 +10,7 @@ import numpy as np
 from pfdetr.data import coco, visdrone
 from pfdetr.data.folders import text_for, texts_by_stem
 from pfdetr.data.rows import read_rows
-from pfdetr.data.samples import Detections, Split
+from pfdetr.data.samples import Detections, Split, class_key
 from pfdetr.errors import PFDETRError
 
 
@@ -52,12 +52,22 @@ def _read_folder(folder: Path, split: Split, wanted: Sequence[int]) -> list[Dete
         )
     if len(set(files)) < len(files):
         raise PFDETRError("Some images of this split share a name, so result files cannot tell them apart. Use JSON.")
+    class_of = _classes_by_visdrone_category(split)
     found = []
     for file in filter(None, files):
-        table = visdrone.read_table(file, truth=False, categories=max(visdrone.OTHERS, len(split.names)))
-        table[:, 5] = np.where(table[:, 5] <= len(split.names), table[:, 5] - 1, -1)
+        table = visdrone.read_table(file, truth=False, categories=class_of)
+        table[:, 5] = [class_of[category] for category in table[:, 5].astype(int).tolist()]
         found.append(_detections(table))
     return found
+
+
+def _classes_by_visdrone_category(split: Split) -> dict[int, int]:
+    """On VisDrone's classes, however a converter numbered them, categories are the toolkit's. Else they are the ids."""
+    index_of = {class_key(name): index for index, name in enumerate(split.names)}
+    if all(class_key(name) in index_of for name in visdrone.NAMES):
+        scored = {category: index_of[class_key(name)] for category, name in enumerate(visdrone.NAMES, 1)}
+        return {visdrone.REGION: -1, **scored, visdrone.OTHERS: -1}
+    return {id_: index for index, id_ in enumerate(split.category_ids)}
 
 
 def _read_json(path: Path, split: Split) -> list[list[Any]]:
@@ -65,7 +75,8 @@ def _read_json(path: Path, split: Split) -> list[list[Any]]:
     items = items.get("annotations") if isinstance(items, dict) else items
     if not isinstance(items, list):
         raise PFDETRError(f"{path}: expected a list of detections, each with image_id, category_id, bbox and score.")
-    index_of: dict[Any, int] = {**_index_by_name(split), **{id_: i for i, id_ in enumerate(split.image_ids)}}
+    by_name = _index_by_name(split)
+    index_of: dict[Any, int] = {**by_name, **{id_: i for i, id_ in enumerate(split.image_ids)}}
     class_of = {id_: index for index, id_ in enumerate(split.category_ids)}
     if split.format == "visdrone":
         class_of[visdrone.OTHERS] = -1
@@ -74,7 +85,7 @@ def _read_json(path: Path, split: Split) -> list[list[Any]]:
         item = item if isinstance(item, dict) else {}
         image, category, score = item.get("image_id"), item.get("category_id"), item.get("score")
         index = index_of.get(image) if isinstance(image, int | float | str) else None
-        index = index_of.get(str(item.get("file_name"))) if index is None else index
+        index = by_name.get(str(item.get("file_name")), index)  # tools that write a name make up their own ids
         if problem := coco.box_problem(item.get("bbox")):
             pass
         elif index is None:

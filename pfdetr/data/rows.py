@@ -1,6 +1,7 @@
 """Text files of one box a line."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from pfdetr.errors import PFDETRError
 from pfdetr.files import read_text
 
 MAX_BYTES = 32 << 20
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's #REF! or #DIV/0!
 
 
 @dataclass(slots=True)
@@ -50,7 +52,7 @@ def read_rows(path: Path, limit: int = MAX_OBJECTS) -> Iterator[Row]:
     count = 0
     for line, text in enumerate(read_text(path, MAX_BYTES).split("\n"), 1):
         text = text.strip()
-        if text.strip(",;") and not text.startswith("#"):
+        if text.strip(",;") and not _COMMENT.match(text):
             count += 1
             if count > limit:
                 raise PFDETRError(f"{path}, line {line}: more than the limit of {limit:,} rows.")

@@ -56,6 +56,7 @@ class Split:
     image_ids: list[int] | list[str]
     category_ids: list[int]
     labelled: bool = True
+    name: str = ""
 
     @classmethod
     def numbered(cls, format: str, names: list[str], samples: list[Sample], labelled: bool = True) -> "Split":

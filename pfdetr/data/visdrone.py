@@ -1,11 +1,12 @@
 """VisDrone2019-DET: rows of `left,top,width,height,score,category,truncation,occlusion`."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from pfdetr.data.folders import child, images_under, text_for, texts_by_stem
+from pfdetr.data.folders import child, images_under, report_unused, text_for, texts_by_stem
 from pfdetr.data.images import image_size
 from pfdetr.data.rows import read_rows
 from pfdetr.data.samples import Sample, Split
@@ -28,10 +29,11 @@ def read_split(folder: Path) -> Split:
         objects = rows[(rows[:, 5] != REGION) & (rows[:, 5] != OTHERS)]
         sample = Sample.plain(image, image_size(image), objects[:, :4], objects[:, 5] - 1)
         samples.append(replace(sample, crowd=objects[:, 4] == 0, regions=rows[rows[:, 5] == REGION, :4]))
+    report_unused(texts.values(), [text_for(sample.path, texts) for sample in samples])
     return Split.numbered("visdrone", NAMES, samples, labelled=bool(texts))
 
 
-def read_table(path: Path, truth: bool, categories: int = OTHERS) -> np.ndarray:
+def read_table(path: Path, truth: bool, categories: Collection[int] = range(OTHERS + 1)) -> np.ndarray:
     """Return the first six columns of an annotation file, or of a result file."""
     table = []
     for row in read_rows(path):
@@ -40,7 +42,8 @@ def read_table(path: Path, truth: bool, categories: int = OTHERS) -> np.ndarray:
             raise row.error("expected left,top,width,height,score,category,truncation,occlusion")
         if values[2] < 0 or values[3] < 0:
             raise row.error("the width or height is negative")
-        row.whole(values[5], REGION, categories, "category")
+        if values[5] not in categories:
+            raise row.error(f"the category must be one of {list(categories)[:20]}")
         if truth:
             row.whole(values[4], 0, 1, "score of an annotation")
         table.append(values[:6])

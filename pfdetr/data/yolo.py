@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from pfdetr.boxes import area, centred_to_xyxy, xyxy_to_ltwh
-from pfdetr.data.folders import child, text_for, texts_by_stem
+from pfdetr.data.folders import child, report_unused, text_for, texts_by_stem
 from pfdetr.data.images import image_size
 from pfdetr.data.rows import Row, read_rows
 from pfdetr.data.samples import Sample, Split
@@ -14,10 +14,12 @@ from pfdetr.data.samples import Sample, Split
 _FARTHEST = 1.5  # a box may overhang the image; past this, the values are pixels
 
 
-def read_split(images: list[Path], names: list[str], layout: str | None = None) -> Split:
+def read_split(images: list[Path], names: list[str], layout: str | None, whole_folders: bool) -> Split:
     """An image without a label file is background. `layout` is `xywh` or `xyxy` where the dataset's YAML says so."""
     texts_in = cache(_texts_for_folder)
     texts = [text_for(image, texts_in(image.parent)) for image in images]
+    if whole_folders:
+        report_unused((text for folder in {i.parent for i in images} for text in texts_in(folder).values()), texts)
     rows = [list(read_rows(text)) if text else [] for text in texts]
     tables = [_read_table(file_rows, len(names)) for file_rows in rows]
     if layout is None:

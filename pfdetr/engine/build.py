@@ -2,6 +2,7 @@
 
 import re
 import traceback
+from contextlib import suppress
 from copy import deepcopy
 from unittest.mock import patch
 
@@ -35,11 +36,10 @@ def build_rows(graph: Graph, verbose: bool = False) -> tuple[nn.Sequential, list
 def _parse(graph: Graph, verbose: bool) -> tuple[nn.Sequential, list[int]]:
     plain = deepcopy(graph)
     plain.pop("activation", None)  # parse_model would eval it
+    activation = _activation(graph)
     try:
-        with patch.object(Conv, "default_act", _activation(graph)):
+        with patch.object(Conv, "default_act", activation):
             return parse_model(plain, ch=3, verbose=verbose)
-    except PFDETRError:
-        raise
     except Exception as error:
         frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
         index = next(frame for frame in frames if frame.f_code is parse_model.__code__).f_locals.get("i")
@@ -51,9 +51,10 @@ def _parse(graph: Graph, verbose: bool) -> tuple[nn.Sequential, list[int]]:
 def _activation(graph: Graph) -> nn.Module:
     text = graph.get("activation") or "nn.SiLU()"
     call = re.fullmatch(r"(?:torch\.)?nn\.(\w+)\((\d*\.?\d+)?\)", str(text).strip())
-    if not call or call[1] not in nn.modules.activation.__all__:
-        raise PFDETRError(f"{_name(graph)}: `activation` must be one plain activation, such as nn.ReLU(), not code.")
-    return getattr(nn, call[1])(*([float(call[2])] if call[2] else []))
+    if call and call[1] in nn.modules.activation.__all__:
+        with suppress(TypeError):
+            return getattr(nn, call[1])(*([float(call[2])] if call[2] else []))
+    raise PFDETRError(f"{_name(graph)}: `activation` must be one plain activation, such as nn.ReLU(), not code.")
 
 
 def _check_layers(graph: Graph) -> None:

@@ -16,6 +16,6 @@ def training_inputs(dataset: Dataset, view: View) -> list[np.ndarray]:
     random = np.random.default_rng(0)
     inputs = []
     for index in random.permutation(len(samples))[:INPUTS]:
-        tiles = [pixels for _, pixels in cut_inputs(Job(open_image(samples[index].path, view.bands)), view)]
+        tiles = [pixels for _, pixels in cut_inputs(Job(open_image(samples[index].path, view.colours)), view)]
         inputs += [tiles[i] for i in random.permutation(len(tiles))[: -(-INPUTS // len(samples))]]
     return inputs[:INPUTS]

@@ -35,8 +35,7 @@ from pfdetr.tiling.view import View
 
 _NEEDS = {"onnx": ["onnx", "onnxruntime"], "openvino": ["onnx", "openvino"], "engine": ["onnx", "tensorrt"]}
 _ONLY_FOR = {"opset": ("onnx", "engine"), "workspace": ("engine",), "dynamic": ("onnx", "openvino", "engine")}
-_QUANTIZED = {8: "openvino", 16: "engine"}
-_TOLERANCE = {32: (0.5, 0.01), 16: (2.0, 0.1), 8: (np.inf, np.inf)}  # pixels and score, for the median query
+_MAX_PIXELS, _MAX_SCORE = 0.5, 0.01  # for the median of all queries, and of the ten most confident
 
 
 def export(network: Network, origin: Path, view: View, chosen: SimpleNamespace, given: dict[str, Any]) -> Path:
@@ -47,9 +46,13 @@ def export(network: Network, origin: Path, view: View, chosen: SimpleNamespace, 
     reference = TorchRunner(network, torch.device("cpu"), None, chosen.queries)
     network = deepcopy(network)
     network.set_queries(reference.queries)
+    network.yaml["input"]["tile"] = 0  # else it refuses to be exported; the metadata keeps the tiling
     about = {"format": FORMAT, "names": reference.names, "input": view.remembered(), "queries": reference.queries}
     about |= {"longest_side": network.yaml["longest_side"], **reference.size(*view.input_size)}
-    about |= {"batch": chosen.batch or 1, "dynamic": chosen.dynamic}
+    about |= {
+        "batch": None if chosen.dynamic and chosen.format != "engine" else chosen.batch or 1,
+        "dynamic": chosen.dynamic,
+    }
 
     if chosen.project or chosen.name:
         folder = make_run_folder(chosen.project, chosen.name or "export", chosen.exist_ok)
@@ -110,8 +113,8 @@ def _refuse_what_cannot_work(chosen: SimpleNamespace, given: dict[str, Any]) -> 
     for name, formats in _ONLY_FOR.items():
         if given.get(name) and chosen.format not in formats:
             raise PFDETRError(f"{name} applies to {' and '.join(formats)} exports, not to {chosen.format}.")
-    if _QUANTIZED.get(chosen.quantize, chosen.format) != chosen.format:
-        raise PFDETRError(f"quantize={chosen.quantize} needs format={_QUANTIZED[chosen.quantize]}.")
+    if chosen.quantize == 8 and (chosen.format != "openvino" or chosen.dynamic):  # the two crash on CPUs with AMX
+        raise PFDETRError("quantize=8 needs format=openvino, without dynamic.")
     if chosen.quantize == 8 and not chosen.data:
         raise PFDETRError("quantize=8 needs data=, whose training images calibrate it.")
     if chosen.quantize != 8 and "data" in given:
@@ -132,10 +135,10 @@ def _run_exporter(
         if view.tile:  # so that Ultralytics' own predictor refuses the file, instead of shrinking whole images
             exporter.metadata["task"] = "tiled detection; use pfdetr predict"
 
-    arguments = {"format": chosen.format, "imgsz": list(view.input_size[::-1]), "batch": about["batch"]}
+    arguments = {"format": chosen.format, "imgsz": list(view.input_size[::-1]), "batch": chosen.batch or 1}
     arguments |= {"dynamic": chosen.dynamic, "max_det": about["queries"]}
     if chosen.format == "engine":
-        arguments |= {"device": chosen.device or 0, "workspace": chosen.workspace, "quantize": chosen.quantize}
+        arguments |= {"device": chosen.device or 0, "workspace": chosen.workspace}
     # The exporter notes in the user's settings that it has shown an advertisement, and suggests `yolo` commands.
     with offline(), patch.object(stock, "SETTINGS", {}), patch.object(LOGGER, "info"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the tracer warns of each check on a size, which multiples of 32 all pass
@@ -162,7 +165,8 @@ def _check(
             f"{np.median(pixels):.2g} px and {np.median(scores):.2g} in score; "
             f"the worst, by {pixels.max():.2g} px and {scores.max():.2g}."
         )
-        if not (np.median([pixels, scores], axis=1) <= _TOLERANCE[chosen.quantize]).all():
+        medians = np.maximum(np.median([pixels, scores], axis=1), np.median([pixels[:10], scores[:10]], axis=1))
+        if chosen.quantize != 8 and not (medians <= (_MAX_PIXELS, _MAX_SCORE)).all():
             raise PFDETRError("The export does not compute what the model does, so it was not kept.")
 
 
@@ -171,10 +175,10 @@ def _cornered(outputs: np.ndarray) -> np.ndarray:
 
 
 def difference(expected: np.ndarray, actual: np.ndarray, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Return each query's largest difference in box, in pixels, and in score. Queries are paired by likeness."""
+    """Return each query's largest difference in box, in pixels, and in score. Most confident first."""
     gaps = []
     for ours, theirs in zip(_cornered(expected), _cornered(actual), strict=True):
         rows, columns = linear_sum_assignment(cdist(ours, np.nan_to_num(theirs), "cityblock"))
-        gaps.append(np.abs(ours[rows] - theirs[columns]))
+        gaps.append(np.abs(ours[rows] - theirs[columns])[np.argsort(-ours[rows, 4:].max(1))])
     gap = np.concatenate(gaps)
     return (gap[:, :4] * (size * 2)).max(1), gap[:, 4:].max(1)

@@ -21,6 +21,7 @@ from pfdetr.errors import PFDETRError
 from pfdetr.tiling.view import View
 
 METADATA_KEY = "pfdetr"
+_CUDA = "CUDAExecutionProvider"
 Forward = Callable[[np.ndarray], Any]  # from BGR bytes to `output0` and `scores`
 
 
@@ -44,7 +45,20 @@ class Export:
             check_format(self.about["format"])
         except PFDETRError as error:
             raise PFDETRError(f"{path}: {error}") from None
-        self.names, self.input, self.longest_side = (self.about[key] for key in ("names", "input", "longest_side"))
+        self.names, self.input = self.about["names"], self.about["input"]
+
+    def device(self, offered: torch.device, asked: Any) -> torch.device:
+        """Return where this export runs. A TorchScript trace has the CPU written into it."""
+        on_gpu = self.kind == ".engine" or (
+            self.kind == ".onnx" and _CUDA in need("onnxruntime").get_available_providers()
+        )
+        if on_gpu or offered.type == "cpu":
+            return offered
+        if asked is not None:
+            raise PFDETRError(
+                f"device={asked}: {self.path} runs on the CPU. For a GPU use .pt, .engine, or onnxruntime-gpu."
+            )
+        return torch.device("cpu")
 
     def runner(
         self, device: torch.device, autocast: torch.dtype | None, view: View, chosen: SimpleNamespace
@@ -60,7 +74,7 @@ class Export:
         if chosen.compile:
             raise PFDETRError("compile applies to PyTorch models, not to exports.")
         if self.kind == ".xml":
-            device, forward = torch.device("cpu"), openvino_ir.load(self.path, autocast is not None)
+            forward = openvino_ir.load(self.path, autocast is not None)
         else:
             forward = {".onnx": _onnx, ".torchscript": _torchscript, ".engine": _tensorrt}[self.kind](self.path, device)
         return _Runner(forward, self.about, device, made_for)
@@ -74,7 +88,7 @@ class _Runner:
         self.names, self.queries = about["names"], about["queries"]
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        batch = self.about["batch"]
+        batch = self.about["batch"] or len(images)  # an engine has a largest batch even if it is dynamic
         outputs = []
         for first in range(0, len(images), batch):
             part = images[first : first + batch]
@@ -92,8 +106,8 @@ def _onnx(path: Path, device: torch.device) -> Forward:
     settings = runtime.SessionOptions()
     settings.intra_op_num_threads = torch.get_num_threads()
     providers: list[Any] = ["CPUExecutionProvider"]
-    if device.type == "cuda" and "CUDAExecutionProvider" in runtime.get_available_providers():
-        providers.insert(0, ("CUDAExecutionProvider", {"device_id": device.index or 0}))
+    if device.type == "cuda":
+        providers.insert(0, (_CUDA, {"device_id": device.index or 0}))
     session = runtime.InferenceSession(path, settings, providers)
     return lambda images: session.run(None, {"images": to_input(images).contiguous().numpy()})
 

@@ -26,7 +26,7 @@ def prepare(device: Any, threads: int | None) -> torch.device:
     except ValueError as error:
         visible = torch.cuda.device_count()
         raise PFDETRError(f"device={device} is not available: PyTorch sees {visible} GPUs. Try device=cpu.") from error
-    if not isinstance(chosen, torch.device):
+    if not isinstance(chosen, torch.device) or (str(device).startswith("mps") and chosen.type != "mps"):
         raise PFDETRError(f"device={device}: expected cpu, or the numbers of GPUs.")
     torch.set_num_threads(count)
     if chosen.type == "cpu":

@@ -34,6 +34,7 @@ class Network(RTDETRDetectionModel):
         nn.Module.__init__(self)
         self.yaml = check_graph(graph)
         self.model, self.save = build_rows(self.yaml, verbose)
+        self.as_built = repr(self.model)
         self.nc = self.yaml["nc"]
         self.names = {index: str(index) for index in range(self.nc)}
         self.stride = torch.tensor([32.0])
@@ -60,9 +61,9 @@ class Network(RTDETRDetectionModel):
         return [x if j == -1 else outputs[j] for j in self.model[-1].f]
 
     def predict(self, x: Tensor, batch: dict[str, Any] | None = None, **stock: Any) -> Any:
-        if "embed" in stock and self.yaml["input"]["tile"]:  # only Ultralytics' own backend passes this
+        if self.yaml["input"]["tile"] and ("embed" in stock or self.model[-1].export):  # by these we know stock callers
             raise PFDETRError(
-                "This model was trained on tiles, and Ultralytics' own predictor and validator would shrink whole "
+                "This model was trained on tiles, and Ultralytics' own predictor and exports would shrink whole "
                 "images instead. Use `pfdetr predict`, or `from pfdetr import PFDETR`."
             )
         with torch.autocast(x.device.type, self.autocast) if self.autocast else nullcontext():
@@ -95,6 +96,11 @@ class Network(RTDETRDetectionModel):
             tensor for layer in self.modules() for tensor in (*layer._parameters.values(), *layer._buffers.values())
         ]
         return *self.names.values(), *((t.data_ptr(), t._version) for t in tensors if t is not None)
+
+    def check_matches_graph(self) -> None:
+        """Training and checkpoints rebuild the layers from the graph, and would lose any change but to the weights."""
+        if repr(self.model) != self.as_built:
+            raise PFDETRError("The network's layers were changed or fused in memory. Make such changes in its YAML.")
 
     def use_compiler(self, on: bool) -> None:
         self.compiled = torch.compile(Network.encode) if on else None
@@ -136,8 +142,7 @@ class Network(RTDETRDetectionModel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle as the graph, tensors and plain data, so that no class path is frozen and loading runs no code."""
-        if self.is_fused():
-            raise PFDETRError("A fused network is for inference only. Save it before fusing.")
+        self.check_matches_graph()
         tensors = {name: tensor.detach().cpu() for name, tensor in self.state_dict().items()}
         return pfdetr.restore_network, (FORMAT, self.yaml, tensors, list(self.names.values()))
 

@@ -19,7 +19,7 @@ from pfdetr.yamlfile import write_yaml
 _BULK = re.compile(r"/(input_proj|enc_output|value_proj|linear[12])")
 _SPECTRAL = re.compile(r"/omni/[^/]+$")
 # On a CPU with bf16, OpenVINO would round boxes too. Its Python API cannot set this mark, so it goes into the XML.
-_KEEP_FP32 = {"name": "DisablePrecisionConversion", "version": "0", "value": "dynamic:bf16,f16"}
+_KEEP_FP32 = {"name": "DisablePrecisionConversion", "version": "0", "value": "dynamic:bf16"}
 
 
 def convert(
@@ -62,6 +62,8 @@ def load(path: Path, reduced: bool) -> Callable[[np.ndarray], Any]:
         "INFERENCE_PRECISION_HINT": "bf16" if reduced else "f32",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
     }
+    if reduced:
+        settings["SNIPPETS_MODE"] = "DISABLE"  # its fused element-wise kernels ignore `_KEEP_FP32`
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
     return lambda images: request.infer(to_input(images).contiguous().numpy(), share_inputs=True).to_tuple()
 

@@ -38,13 +38,14 @@ class Predictor:
             raise PFDETRError("show=True needs a screen, and there is none. Use save=True.")
         if args.save_json is None:
             args.save_json = args.save
-        self.source = Source(args.source, view.bands, args.vid_stride, args.stream_buffer)
+        self.source = Source(args.source, view.colours, args.vid_stride, args.stream_buffer)
         conf = DEFAULT_CONF["track" if tracker else "predict"] if args.conf is None else args.conf
         batch = args.batch or default_batch(runner, view, self.source.live)
         read_ahead = runner.device.type != "cpu" and not self.source.live
         self.detector = Detector(runner, view, conf, args.iou or DUPLICATE_IOU, batch, read_ahead)
         self.writes = any((args.save, args.save_json, args.save_txt, args.save_crop, args.save_frames))
         self.save_dir: Path | None = None
+        self.sequence: Any = None
         self.results: list[Result] = []
 
     def __iter__(self) -> Iterator[Result]:
@@ -86,8 +87,11 @@ class Predictor:
         raster = frame.raster
         picture = raster.pixels if isinstance(raster, ArrayRaster) else preview(raster, PREVIEW_SIDE)
         if self.tracker:
-            if frame.number == 1 and not self.args.persist:
+            # A video is a sequence, and so is a folder of frames. `persist` joins the first to the last call's.
+            sequence = (frame.name if frame.number else frame.name.parent, raster.size)
+            if self.sequence not in (None, sequence):
                 self.tracker.reset()
+            self.sequence = sequence
             rows = self.tracker.update(rows, picture)
         place = raster.place if isinstance(raster, GeoTiff) else None
         result = Result(picture, raster.size, frame.path, self.names, rows, place, frame.number)

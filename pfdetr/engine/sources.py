@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ import torch
 from PIL import Image, ImageOps
 from ultralytics.data.loaders import LoadStreams
 
+from pfdetr.data.depth import Colours
 from pfdetr.data.folders import IMAGE_SUFFIXES, files_under, typed_path
 from pfdetr.data.images import open_image
 from pfdetr.data.raster import ArrayRaster, Raster
@@ -40,9 +42,8 @@ class _Live:
 class Source:
     """Lists its files at once, so that a mistake shows before any work, and outputs are never taken for inputs."""
 
-    def __init__(self, source: Any, bands: int | list[int] | None, stride: int, buffer: bool) -> None:
-        self.bands = [bands] if isinstance(bands, int) else bands
-        self.stride, self.buffer = stride, buffer
+    def __init__(self, source: Any, colours: Colours, stride: int, buffer: bool) -> None:
+        self.colours, self.stride, self.buffer = colours, stride, buffer
         self.items = _expand(source)
         if not self.items:
             raise PFDETRError(f"source={source}: found no image or video there.")
@@ -66,12 +67,12 @@ class Source:
         if isinstance(item, _Live):
             yield from self._live_frames(item.address, Path(f"stream{index}.mp4"))
         elif not isinstance(item, Path):
-            yield Frame(ArrayRaster(item, self.bands), f"image{index}.jpg", Path(f"image{index}.jpg"))
+            yield Frame(ArrayRaster(item, self.colours), f"image{index}.jpg", Path(f"image{index}.jpg"))
         elif item.suffix.lower() in VIDEO_SUFFIXES:
             for number, fps, pixels in read_frames(item, self.stride):
-                yield Frame(ArrayRaster(pixels, self.bands), str(item), item.relative_to(self.root), number, fps)
+                yield Frame(ArrayRaster(pixels, self.colours), str(item), item.relative_to(self.root), number, fps)
         else:
-            yield Frame(open_image(item, self.bands), str(item), item.relative_to(self.root))
+            yield Frame(open_image(item, self.colours), str(item), item.relative_to(self.root))
 
     def _live_frames(self, address: str, name: Path) -> Iterator[Frame]:
         """Outputs go by `name`, since an address may hold a password."""
@@ -81,7 +82,7 @@ class Source:
             raise PFDETRError(f"{name.stem}: the camera or stream could not be opened.") from error
         try:
             for index, (_, (pixels,), _) in enumerate(stream):
-                yield Frame(ArrayRaster(pixels, self.bands), name.stem, name, 1 + index * self.stride, stream.fps[0])
+                yield Frame(ArrayRaster(pixels, self.colours), name.stem, name, 1 + index * self.stride, stream.fps[0])
         finally:
             stream.close()
 
@@ -121,7 +122,7 @@ def _from_text(text: str) -> list[Any]:
         return [_Live(text)]
     if path.is_dir():
         own_outputs = Path.cwd() / "runs" / "detect"
-        files = files_under(path, _MEDIA)
+        files = sorted(files_under(path, _MEDIA), key=_counting_order)
         return files if path.is_relative_to(own_outputs) else [f for f in files if not f.is_relative_to(own_outputs)]
     if path.is_file() and path.suffix.lower() == ".txt":
         listed = (row.text for row in read_rows(path, limit=10_000_000))
@@ -130,7 +131,12 @@ def _from_text(text: str) -> list[Any]:
         ]
     if path.is_file():
         return [path]
-    matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207  (pathlib has no absolute globs)
+    matches = sorted(map(Path, glob.glob(str(path), recursive=True)), key=_counting_order)  # noqa: PTH207
     if not matches:
         raise PFDETRError(f"source={text}: no such file or folder.")
     return [match for match in matches if match.suffix.lower() in _MEDIA]
+
+
+def _counting_order(path: Path) -> list[str]:
+    """Frame 2 comes before frame 10."""
+    return [re.sub(r"\d+", lambda number: number[0].zfill(20), part) for part in path.parts]

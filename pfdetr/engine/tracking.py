@@ -16,6 +16,7 @@ _STOCK = ROOT / "cfg" / "trackers"
 
 class Tracker:
     def __init__(self, name: str) -> None:
+        self.name = name
         path = _STOCK / name if not Path(name).exists() and (_STOCK / name).is_file() else find_yaml(name, "cfg")
         settings = load_yaml(path)
         kind = settings.get("tracker_type")

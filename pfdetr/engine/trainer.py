@@ -77,7 +77,7 @@ class Trainer(RTDETRTrainer):
             with offline(), patch.dict(os.environ, quiet):
                 super().train()
         except KeyboardInterrupt as interrupt:
-            if self.last.exists():
+            if self.args.save and self.last.exists():
                 interrupt.add_note(f"To carry on from the last finished epoch: pfdetr train resume={self.last}")
             raise
 
@@ -140,7 +140,8 @@ class Trainer(RTDETRTrainer):
         )
 
     def get_validator(self) -> Validator:
-        given = {name: getattr(self.args, name) for name in ("plots", "verbose", "workers")}
+        given = {name: getattr(self.args, name) for name in ("plots", "verbose", "workers", "data")}
+        given |= {"model": str(self.best), "amp": self.asked["amp"]}
         given |= {name: getattr(self.recipe, name) for name in ("conf", "iou", "max_det")}
         given["classes"] = None if self.args.single_cls else self.args.classes
         return Validator(self.data["val"], self.view, options.complete("val", given), self.callbacks, self.save_dir)
@@ -309,6 +310,4 @@ def read_splits(arguments: Any) -> tuple[Split, Split]:
     """Read the training and validation splits, as `classes`, `single_cls` and `fraction` narrow them."""
     dataset = open_dataset(arguments.data)
     train, val = (split.with_classes(arguments.classes, arguments.single_cls) for split in dataset.for_training())
-    if "val" not in dataset.readers:
-        LOGGER.info(f"{dataset.path} has no val split, so its last {len(val.samples)} images are held out to validate.")
     return train.subset(range(max(1, round(arguments.fraction * len(train.samples))))), val

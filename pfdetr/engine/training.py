@@ -17,7 +17,7 @@ from pfdetr.engine.network import Network
 from pfdetr.engine.trainer import Trainer, read_splits
 from pfdetr.engine.transfer import transfer
 from pfdetr.errors import PFDETRError
-from pfdetr.files import make_run_folder
+from pfdetr.files import free_names, make_run_folder
 from pfdetr.settings import SETTINGS
 from pfdetr.tiling.view import View
 from pfdetr.yamlfile import load_yaml, write_yaml
@@ -37,12 +37,14 @@ def new_run(model_graph: graph.Graph, start: Start, given: dict[str, Any], callb
     if "epochs" in given and "time" not in given:
         chosen.time = None
     view = _training_view(model_graph, given)
+    _check_batches(chosen, view)
     hardware.autocast_type(hardware.prepare(chosen.device, chosen.threads), chosen.amp)
     chosen.data = str(_located(options.require(chosen, "data")))
     train, _ = splits = read_splits(chosen)
 
     model_graph = graph.with_queries(model_graph, given["queries"]) if "queries" in given else dict(model_graph)
-    ours = {name: value for name, value in given.items() if name not in DEFAULT_CFG_DICT or name in _UNSET_OR}
+    ours: dict[str, Any] = dict.fromkeys(("conf", "iou", "max_det"))  # a checkpoint does not hand these on
+    ours |= {name: value for name, value in given.items() if name not in DEFAULT_CFG_DICT or name in _UNSET_OR}
     if "warmup_steps" in given and "warmup_epochs" not in given:
         chosen.warmup_epochs = ours["warmup_epochs"] = None
     for block in ("loss", "recipe"):
@@ -60,11 +62,14 @@ def new_run(model_graph: graph.Graph, start: Start, given: dict[str, Any], callb
     elif chosen.pretrained:
         start(network)
     network.info(verbose=chosen.verbose)
+    for split in splits:
+        empty = sum(not len(sample.classes) for sample in split.samples)
+        LOGGER.info(f"{split.name}: {len(split.samples)} images, {empty} of them empty; {split.counts().sum()} objects")
     _warn_of_few_queries(train, view, graph.queries(model_graph))
 
     folder = make_run_folder(chosen.project, chosen.name or "train", chosen.exist_ok)
-    for name in ("last.pt", "best.pt"):  # an earlier run's, under exist_ok: a resume must never pick them up
-        (folder / "weights" / name).unlink(missing_ok=True)
+    if (weights := folder / "weights").exists():  # an earlier run's, under exist_ok
+        weights.rename(next(name for name in free_names(folder / "weights-earlier") if not name.exists()))
     _record(folder, chosen, network.yaml)
     arguments = {name: value for name, value in vars(chosen).items() if name in DEFAULT_CFG_DICT and value is not None}
     arguments |= {"imgsz": view.input_size[0], "nbs": chosen.nbs or chosen.batch, "cache": chosen.cache}
@@ -152,6 +157,13 @@ def _training_view(model_graph: graph.Graph, given: dict[str, Any]) -> View:
     return view
 
 
+def _check_batches(chosen: SimpleNamespace, view: View) -> None:
+    if view.input_size[0] * (1 - chosen.multi_scale) < 64:
+        raise PFDETRError(f"multi_scale={chosen.multi_scale} would make inputs smaller than 64 px.")
+    if chosen.nbs and chosen.nbs % chosen.batch:
+        raise PFDETRError(f"nbs={chosen.nbs}: expected a multiple of batch={chosen.batch}.")
+
+
 def _check_freeze(freeze: int | list[int] | None, rows: int) -> None:
     frozen = set(range(freeze) if isinstance(freeze, int) else freeze or [])
     if not frozen < set(range(rows)):
@@ -161,10 +173,11 @@ def _check_freeze(freeze: int | list[int] | None, rows: int) -> None:
 def _refuse_changes(given: dict[str, Any], model_graph: graph.Graph, arguments: dict[str, Any], folder: Path) -> None:
     began = vars(options.complete("train", arguments, model_graph["input"], model_graph["loss"]))
     began |= {name: value for name, value in model_graph["recipe"].items() if name not in DEFAULT_CFG_DICT}
+    began["pretrained"] = bool(given.get("pretrained"))  # a switch may be repeated; other weights may not
     began["queries"] = graph.queries(model_graph)
     for name, value in given.items():
         same_place = name == "project" and Path(value).expanduser().resolve() == folder.parent
-        if name not in {*_RESUME_MAY_CHANGE, "pretrained"} and value != began[name] and not same_place:
+        if name not in _RESUME_MAY_CHANGE and value != began[name] and not same_place:
             raise PFDETRError(f"{name}={value}: a resumed run keeps its own {name}. Start a new run to change it.")
 
 

@@ -88,7 +88,7 @@ class TrainingSet(Dataset[dict[str, Any]]):
     def raster(self, number: int) -> Raster:
         if number in self.kept:
             return self.kept[number]
-        raster = open_image(self.samples[number].path, self.view.bands)
+        raster = open_image(self.samples[number].path, self.view.colours)
         if not self.view.tile:
             raster = ArrayRaster(whole(raster, self.view.input_size))
         if isinstance(raster, ArrayRaster) and raster.pixels.nbytes <= self.room:

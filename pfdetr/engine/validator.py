@@ -39,6 +39,8 @@ class Validator(RTDETRValidator):
     ) -> None:
         super().__init__(save_dir=folder, args={"mode": "val", "verbose": options.verbose}, _callbacks=callbacks)
         self.split, self.view, self.options = split, view, options
+        self.conf = DEFAULT_CONF if options.conf is None else options.conf
+        self.iou = options.iou or (DUPLICATE_IOU if view.tile else 1)  # whole images follow RT-DETR's NMS-free protocol
         self.metrics = Metrics()
         self.found: list[Detections] = []
         self.names = self.metrics.names = dict(enumerate(split.names))
@@ -79,13 +81,12 @@ class Validator(RTDETRValidator):
 
     def _detect(self, samples: list[Sample]) -> Iterator[Detections]:
         options, view = self.options, self.view
-        conf = DEFAULT_CONF if options.conf is None else options.conf
-        iou = options.iou or (DUPLICATE_IOU if view.tile else 1)  # whole images follow RT-DETR's NMS-free protocol
+        conf, iou = self.conf, self.iou
         batch = options.batch or default_batch(self.runner, view, live=False)
         detector = Detector(
             self.runner, view, conf, iou, batch, options.workers > 0 and self.runner.device.type != "cpu"
         )
-        jobs = (Job(open_image(sample.path, view.bands)) for sample in samples)
+        jobs = (Job(open_image(sample.path, view.colours)) for sample in samples)
         self.speed = dict.fromkeys(("preprocess", "inference", "loss", "postprocess"), 0.0)
         for job in TQDM(detector(jobs), desc=self.get_desc(), total=len(samples), disable=RANK > 0):
             if job.error:
@@ -132,9 +133,11 @@ class Validator(RTDETRValidator):
         if options.save_txt:
             result_files.write_yolo(folder / "labels", self.split, found, options.save_conf)
         if self.args.plots:
-            pictures.save_val_sheets(folder, self.split, found, self.view.bands, CONFUSION_CONF)
+            pictures.save_val_sheets(folder, self.split, found, self.view.colours, CONFUSION_CONF)
         width, height = self.view.input_size
         about = {"input": self.view.remembered() | {"queries": self.runner.queries}, "speed_ms": self.speed}
+        asked = {name: getattr(options, name) for name in ("model", "data", "classes", "max_det", "amp")}
+        about["settings"] = asked | {"conf": self.conf, "iou": self.iou}
         if size := self.runner.size(width, height):
             about["model"] = size | {"GFLOPs_input": [width, height], "GFLOPs_convention": flops.CONVENTION}
         report = scores.measure(self.split, found, options.coco_max_det) | about

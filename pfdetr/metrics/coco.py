@@ -1,5 +1,6 @@
 """COCO's box metrics, in the images' own pixels, through faster-coco-eval."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,10 +12,17 @@ from pfdetr.data.samples import Detections, Sample, Split
 
 def ground_truth(split: Split, image_ids: Sequence[Any], category_ids: Sequence[Any]) -> dict[str, Any]:
     """Return the split as a COCO dataset. A region that is ignored for every class is a crowd box of each class."""
-    images = []
+    images, root = [], os.path.commonpath([sample.path.parent for sample in split.samples])
     annotations: list[dict[str, Any]] = []
     for id_, sample in zip(image_ids, split.samples, strict=True):
-        images.append({"id": id_, "file_name": sample.path.name, "width": sample.size[0], "height": sample.size[1]})
+        images.append(
+            {
+                "id": id_,
+                "file_name": sample.path.relative_to(root).as_posix(),
+                "width": sample.size[0],
+                "height": sample.size[1],
+            }
+        )
         for box, label, crowd, area in _truth_rows(sample, len(split.names)):
             row = {"image_id": id_, "category_id": category_ids[label], "bbox": box, "area": area, "iscrowd": crowd}
             annotations.append({"id": len(annotations) + 1, **row})

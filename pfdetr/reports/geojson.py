@@ -6,7 +6,7 @@ import numpy as np
 
 from pfdetr.data.georeference import Georeference
 
-PIXEL_NOTE = "The image has no CRS: coordinates are in pixels, x to the right and y down from its top left corner."
+PIXEL_NOTE = "No CRS that places the image on the earth was read, so coordinates are pixels from its top left."
 _RING = [[0, 1], [2, 1], [2, 3], [0, 3], [0, 1]]  # columns of an `xyxy` box
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from pfdetr import options
 from pfdetr.data.dataset import ONLY, open_dataset
 from pfdetr.data.samples import Split
+from pfdetr.errors import PFDETRError
 from pfdetr.files import make_run_folder, write_file, write_json
 from pfdetr.settings import block_defaults
 from pfdetr.tiling.view import View
@@ -25,8 +26,15 @@ def inspect(**settings: Any) -> dict[str, Any]:
     chosen = options.complete("inspect", {"queries": DEFAULT_QUERIES}, given)
     view = View.choose(block_defaults("input"), given)
     dataset = open_dataset(options.require(chosen, "data"))
-    names = [chosen.split] if chosen.split else list(dataset.readers)
-    splits = {"all" if name == ONLY else name: dataset.split(None if name == ONLY else name) for name in names}
+    splits = {}
+    for name in [chosen.split] if chosen.split else dataset.readers:
+        try:
+            split = dataset.split(None if name == ONLY else name)
+            splits[split.name] = split
+        except PFDETRError as error:
+            if chosen.split or name not in ("test", "challenge"):  # training and val do without these
+                raise
+            print(f"{name}: left out. {error}\n")
     report = {name: _summary(split, view, chosen.queries) for name, split in splits.items()}
     folder = make_run_folder(chosen.project, chosen.name or "inspect", chosen.exist_ok)
     write_json(folder / "inspect.json", report, indent=2)
@@ -79,7 +87,7 @@ def _advice(summary: dict[str, Any], view: View, native_median: float) -> list[s
     small, median = summary["share_under"][str(SMALL)], summary["median_size"]
     scale = min(2.0, round(max(WANTED_MEDIAN / max(native_median, 1), 0.1), 1))
     if small <= 0.25:
-        advice = [f"This resolution suits the data: only {small:.0%} of the objects are under {SMALL} px."]
+        advice = [f"This resolution suits the data: {small:.0%} of the objects are under {SMALL} px."]
     elif native_median * scale > 1.15 * median:
         advice = [
             f"{small:.0%} of the objects are under {SMALL} px. Resolution gains more than any module: train on tiles, "
@@ -119,11 +127,13 @@ def _plot(path: Path, splits: dict[str, Split], view: View, queries: int) -> Non
 
     figure = Figure(figsize=(14, 4.5), layout="constrained")
     classes, density, sizes = figure.subplots(1, 3)
-    names = next(iter(splits.values())).names
+    names = list(dict.fromkeys(name for split in splits.values() for name in split.names))
     most = max(queries, *(_per_image(split).max() for split in splits.values()))
     for index, (name, split) in enumerate(splits.items()):
         bar = 0.8 / len(splits)
-        classes.barh(np.arange(len(split.names)) - 0.4 + (index + 0.5) * bar, split.counts(), bar, label=name)
+        classes.barh(
+            np.array([names.index(n) for n in split.names]) - 0.4 + (index + 0.5) * bar, split.counts(), bar, label=name
+        )
         density.hist(_per_image(split), np.linspace(0, most * 1.05, 50), histtype="step", label=name)
         sizes.hist(object_sizes(split, view).clip(1, 512), np.geomspace(1, 512, 46), histtype="step", label=name)
     classes.set_yticks(range(len(names)), names, parse_math=False, fontsize=min(10, 250 / len(names)))

@@ -10,8 +10,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pfdetr.boxes import ltwh_to_xyxy
+from pfdetr.data.depth import Colours
 from pfdetr.data.images import open_image
-from pfdetr.data.raster import Raster, pad, whole
+from pfdetr.data.raster import GREY, Raster, pad
 from pfdetr.data.samples import Detections, Split
 from pfdetr.errors import PFDETRError
 from pfdetr.files import write_file
@@ -19,6 +20,7 @@ from pfdetr.files import write_file
 FONT = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
 _PALETTE = "ff3b30 ff9f0a ffee00 30e0ff 32ff6a ff5cf0 8a7dff ffffff 0a84ff b6ff9c ffb3a7 00c2a8"
 _COLOURS = [tuple(bytes.fromhex(colour)[::-1]) for colour in _PALETTE.split()]  # BGR
+_STRIP = 256
 _SHEET_CELL, _SHEET_COLUMNS, _SHEET_IMAGES = 960, 2, 6
 
 
@@ -63,7 +65,12 @@ def draw(
 def preview(raster: Raster, longest: int) -> np.ndarray:
     """Return the whole raster, shrunk if need be so that no side is longer than `longest`."""
     shrink = min(1, longest / max(raster.size))
-    return whole(raster, (max(1, round(raster.size[0] * shrink)), max(1, round(raster.size[1] * shrink))))
+    width, height = (max(1, round(side * shrink)) for side in raster.size)
+    picture = np.full((height, width, 3), GREY, np.uint8)
+    for top in range(0, height, _STRIP):  # deep pixels take many times the picture's memory on their way
+        if (strip := raster.tile((0, top, width, min(top + _STRIP, height)), (width, height))) is not None:
+            picture[top : top + _STRIP] = strip
+    return picture
 
 
 def save_picture(path: Path, picture: np.ndarray) -> None:
@@ -73,14 +80,12 @@ def save_picture(path: Path, picture: np.ndarray) -> None:
     write_file(path, data.tobytes())
 
 
-def save_val_sheets(
-    folder: Path, split: Split, found: Sequence[Detections], bands: int | list[int] | None, conf: float
-) -> None:
+def save_val_sheets(folder: Path, split: Split, found: Sequence[Detections], colours: Colours, conf: float) -> None:
     """Draw a few images, spread through the split: once with their labels and once with the detections."""
     cells: dict[str, list[np.ndarray]] = {"labels": [], "pred": []}
     for index in np.unique(np.linspace(0, len(found) - 1, _SHEET_IMAGES).astype(int)):
         sample = split.samples[index]
-        picture = preview(open_image(sample.path, bands), _SHEET_CELL)
+        picture = preview(open_image(sample.path, colours), _SHEET_CELL)
         for kind, shown in (
             ("labels", sample.keep(~sample.crowd)),
             ("pred", found[index][found[index].scores >= conf]),

@@ -24,6 +24,7 @@ def score(**settings: Any) -> dict[str, Any]:
     wanted = listed_images(Path(chosen.images).expanduser(), split) if chosen.images else range(len(split.samples))
     found = read_results(results, split, wanted)
     report = measure(split.subset(wanted).with_classes(chosen.classes), found, chosen.coco_max_det)
+    report["settings"] = {name: getattr(chosen, name) for name in ("data", "results", "images", "classes")}
     folder = make_run_folder(chosen.project, chosen.name or "score", chosen.exist_ok)
     save(folder, report)
     if chosen.verbose:
@@ -33,7 +34,8 @@ def score(**settings: Any) -> dict[str, Any]:
 
 def measure(split: Split, found: Sequence[Detections], max_det: int) -> dict[str, Any]:
     """Return every score as a fraction."""
-    report: dict[str, Any] = {"images": len(split.samples), "objects": int(split.counts().sum())}
+    report: dict[str, Any] = {"split": split.name, "format": split.format, "images": len(split.samples)}
+    report["objects"] = int(split.counts().sum())
     if not split.labelled:
         return report
     was_collecting = gc.isenabled()
@@ -53,7 +55,9 @@ def save(folder: Path, report: dict[str, Any]) -> None:
 
 
 def describe(report: dict[str, Any]) -> str:
-    lines = [f"\n{report['images']} images, {report['objects']} objects"]
+    lines = [
+        f"\n{report['split']} split, read as {report['format']}: {report['images']} images, {report['objects']} objects"
+    ]
     if "coco" in report:
         result, point = report["coco"], report["best_f1"]
         lines += [f"\nCOCO protocol, in original pixels, at {result['max_det']} detections"]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pfdetr.data.depth import Colours
 from pfdetr.errors import PFDETRError
 
 STRIDE = 32
@@ -18,6 +19,7 @@ class View:
     tile_scale: float
     overlap: float
     bands: int | list[int] | None
+    levels: float | list[float] | None = None
     gsd: float | None = None
     whole_limit: int | None = None  # an image with a longer side is tiled even without `tile`
 
@@ -45,6 +47,16 @@ class View:
         sides = [self.tile] if self.tile else self.imgsz if isinstance(self.imgsz, list) else [self.imgsz]
         return _round_up(sides[-1]), _round_up(sides[0])
 
+    @property
+    def colours(self) -> Colours:
+        bands = [self.bands] if isinstance(self.bands, int) else self.bands
+        if self.levels is None:
+            return Colours(bands)
+        ends = self.levels if isinstance(self.levels, list) else [0, self.levels]
+        if len(ends) != 2 or ends[0] >= ends[1]:
+            raise PFDETRError(f"levels={self.levels}: expected black,white with black the lower, or white alone.")
+        return Colours(bands, (ends[0], ends[1]))
+
     def tiled(self) -> "View":
         return replace(self, tile=max(self.input_size))
 
@@ -53,7 +65,7 @@ class View:
         return replace(self, whole_limit=max(ALWAYS_WHOLE, 2 * longest_trained, 2 * max(self.input_size)))
 
     def remembered(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("imgsz", "tile", "tile_scale", "overlap", "bands")}
+        return {name: getattr(self, name) for name in ("imgsz", "tile", "tile_scale", "overlap", "bands", "levels")}
 
 
 def _round_up(side: int) -> int:

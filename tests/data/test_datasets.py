@@ -6,6 +6,7 @@ import pytest
 
 from pfdetr import PFDETRError
 from pfdetr.data.dataset import open_dataset
+from pfdetr.data.visdrone import NAMES as VISDRONE_NAMES
 from tests.helpers import snapshot, write, write_image
 
 CLEAN = "0 0.25 0.5 0.25 0.25\n1 0.75 0.5 0.125 0.25\n"
@@ -69,6 +70,7 @@ def test_an_overhanging_box_is_clipped():
         ("0 0.6 0.6 0.8 0.8", "line 1: these labels could be corners"),
         ("0 0.25 0.5 0.2 0.3 0.9 1", "line 1: .*score and track id"),
         (CLEAN.encode("utf-16"), "line 1: the text is not UTF-8"),
+        (CLEAN + "#REF! 0.5 0.5 0.1 0.1", "line 3: expected only numbers"),
         ("car 0.5 0.5 0.1 0.1", "line 1: expected only numbers"),
         ("0 0.5 nan 0.1 0.1", "line 1: a number is not finite"),
         ("0 0.5 0.5 -0.1 0.1", "line 1: the width or height is negative"),
@@ -150,7 +152,7 @@ def test_visdrone_splits_are_found_as_their_archives_unpack():
     dataset = open_dataset("V")
     assert [dataset.split(name).samples[0].classes.tolist() for name in ("train", "test-dev")] == [[0], [1]]
     assert not dataset.split("challenge").labelled
-    with pytest.raises(PFDETRError, match="has no val split"):
+    with pytest.raises(PFDETRError, match="one image cannot serve both"):
         dataset.split()
 
 
@@ -168,6 +170,7 @@ def test_a_single_split_holds_its_last_tenth_out_of_training():
         write(f"one/annotations/{number:02}.txt", "1,2,3,4,1,1,0,0")
     train, val = open_dataset("one").for_training()
     assert (train.image_ids, val.image_ids) == (list(range(18)), [18, 19])
+    assert open_dataset(write("one.yaml", "train: one")).split().image_ids == [18, 19]
 
 
 def test_nwpu_with_negatives_and_its_fixed_split():
@@ -224,7 +227,7 @@ def test_a_bad_coco_entry_is_named(key, change, message):
         open_dataset(write("c.json", json.dumps(content))).split()
 
 
-@pytest.mark.parametrize("name", ["VisDrone.yaml", "nwpu.yaml"])
+@pytest.mark.parametrize("name", ["VisDrone.yaml", "nwpu.yaml", "VisDrone"])
 def test_a_bundled_yaml_says_where_to_get_missing_data(name):
     with pytest.raises(PFDETRError, match=r"Get it from https://.*Terms: .*data=/its/folder"):
         open_dataset(name)
@@ -233,6 +236,49 @@ def test_a_bundled_yaml_says_where_to_get_missing_data(name):
 def test_a_bundled_yaml_finds_data_below_the_working_folder():
     visdrone("1,2,3,4,1,1,0,0", "datasets/VisDrone/VisDrone2019-DET-val")
     assert open_dataset("VisDrone.yaml").split().counts().sum() == 1
+
+
+@pytest.mark.parametrize("entry", ["VisDrone2019-DET-val", "VisDrone2019-DET-val/images"])
+def test_visdrones_own_files_come_before_what_was_converted_from_them(entry):
+    folder = visdrone("1,2,30,40,0,0,0,0\n5,6,7,8,1,4,0,1")
+    write(folder / "labels/x.txt", "3 0.5 0.5 0.1 0.1")
+    write("VisDrone/annotations/val.json", "{}")
+    write("VisDrone/hyp.yaml", "lr0: 1")
+    for data in ("VisDrone", write("v.yaml", f"path: VisDrone\nval: {entry}\nnames: {VISDRONE_NAMES}")):
+        assert len(open_dataset(data).split().samples[0].regions) == 1
+    own_classes = write("v.yaml", f"path: VisDrone\nval: {entry}\nnames: [a, b, c, d]")
+    assert open_dataset(own_classes).split().format == "yolo"
+
+
+def test_only_the_split_that_is_asked_for_must_be_unambiguous():
+    for name in ("my_val_v1", "image_info_test2017", "image_info_test-dev2017"):
+        write(f"C/annotations/{name}.json", json.dumps(coco_content()))
+    write_image("C/val2017/x.jpg")
+    assert open_dataset("C").split().image_ids == [70]
+    with pytest.raises(PFDETRError, match=r"Both .* could be the test split"):
+        open_dataset("C").split("test")
+    write_image("C/elsewhere/x.jpg")
+    data = write("C/c.yaml", "val: annotations/my_val_v1.json\nimages: {val: elsewhere}")
+    assert open_dataset(data).split().samples[0].path.parent.name == "elsewhere"
+
+
+def test_a_path_that_two_datasets_fit_is_not_guessed():
+    data = yolo(yaml=YAML.replace(": images", ": ../images"))
+    write_image("images/val/other.jpg")
+    with pytest.raises(PFDETRError, match="could be"):
+        open_dataset(data).split()
+
+
+def test_renamed_or_missing_labels_do_not_pass_for_background():
+    data = yolo(label_name="x.jpg.txt")
+    write("set/images/val/notes.json", "{}")
+    assert open_dataset(data).split().counts().sum() == 2
+    Path("set/labels/val/x.jpg.txt").rename("set/labels/val/img_x.txt")
+    with pytest.raises(PFDETRError, match=r"img_x\.txt. And 1 images have no label file"):
+        open_dataset(data).split()
+    Path("set/labels").rename("set/annots")
+    with pytest.raises(PFDETRError, match="no labels for the val split"):
+        open_dataset(data).split()
 
 
 def test_the_real_datasets_read_in_full(real_data):

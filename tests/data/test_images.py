@@ -1,6 +1,7 @@
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 from rasterio.transform import Affine
 
 from pfdetr import PFDETRError
+from pfdetr.data.depth import Colours
 from pfdetr.data.images import image_size, open_image
 from pfdetr.data.raster import GREY, resize, whole
 from tests.helpers import rgb_bands, scene, write, write_image, write_tiff
@@ -18,7 +20,7 @@ JPEG = cv2.imencode(".jpg", PIXELS)[1].tobytes()
 
 
 def read(path, bands=None):
-    raster = open_image(path, bands)
+    raster = open_image(path, Colours(bands))
     assert raster.size == image_size(path)
     return whole(raster, raster.size)
 
@@ -77,6 +79,33 @@ def test_deep_pixels_give_the_eight_bit_image(dtype, factor):
         assert np.array_equal(read(write_image("a.png", deep)), PIXELS)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "factor", "fill"), [("uint16", 8, 65535), ("float32", 1 / 255, -9999), ("float32", 1 / 255, 1.02)]
+)
+def test_untagged_fill_and_saturation_do_not_decide_the_scaling(dtype, factor, fill):
+    deep = (PIXELS.astype(float) * factor).astype(dtype)
+    deep[:20] = fill
+    assert np.array_equal(read(write_tiff("a.tif", rgb_bands(deep)))[20:], PIXELS[20:])
+
+
+def test_data_far_from_zero_is_stretched_and_levels_can_be_given():
+    path = write_tiff("a.tif", 29000 + 4 * rgb_bands(PIXELS).astype(np.uint16))
+    assert np.ptp(read(path)) > 250
+    assert np.array_equal(whole(open_image(path, Colours(levels=(29000, 30024))), (96, 64)), PIXELS)
+
+
+def test_a_palette_is_applied():
+    image = Image.fromarray(PIXELS[..., ::-1]).quantize(50)
+    image.save("a.tif")
+    assert np.abs(read(Path("a.tif")).astype(int) - np.asarray(image.convert("RGB"))[..., ::-1]).max() <= 1
+
+
+@pytest.mark.parametrize(("crs", "origin"), [("EPSG:32633", 5e8), ("EPSG:4326", 5e5), ("IAU_2015:49910", 0)])
+def test_a_crs_that_does_not_place_the_image_on_earth_counts_as_none(crs, origin):
+    path = write_tiff("a.tif", rgb_bands(PIXELS), crs=crs, transform=Affine(1, 0, origin, 0, -1, 5e6))
+    assert open_image(path).place is None
+
+
 def test_one_scaling_holds_across_the_raster():
     bands = np.full((3, 64, 512), 200, np.uint16)
     bands[..., 256:] = 2000
@@ -91,14 +120,16 @@ def test_band_order_comes_from_tags_or_from_the_user():
     assert np.array_equal(read(untagged, [3, 2, 1]), PIXELS)
     for bands, message in ((None, "Set bands="), ([1, 2, 6], "1 to 5")):
         with pytest.raises(PFDETRError, match=message):
-            open_image(untagged, bands)
+            open_image(untagged, Colours(bands))
 
 
-@pytest.mark.parametrize("kind", ["nodata", "alpha", "nan"])
+@pytest.mark.parametrize("kind", ["nodata", "alpha", "nan", "alpha after infrared"])
 def test_tiles_without_data_are_skipped(kind):
     bands = np.full((4, 32, 96), 200, np.uint8)
     bands[..., :48] = 0
-    if kind == "nan":
+    if kind == "alpha after infrared":
+        path = write_tiff("a.tif", np.r_[np.full_like(bands, 200), bands[:1]], "red green blue undefined alpha")
+    elif kind == "nan":
         path = write_tiff("a.tif", np.where(bands[:3], bands[:3], np.nan))
     else:
         path = (

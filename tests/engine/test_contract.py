@@ -78,6 +78,8 @@ def test_stock_yolo_predicts_with_a_whole_image_checkpoint(trained):
 def test_stock_yolo_refuses_to_drop_tiling(trained):
     with pytest.raises(PFDETRError, match="trained on tiles"):
         YOLO(trained).predict(scene()[0])
+    with pytest.raises(PFDETRError, match="trained on tiles"):
+        YOLO(trained).export(format="torchscript")
 
 
 def test_stock_yolo_refuses_to_drop_nwd(quick, tmp_path):

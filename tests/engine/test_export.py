@@ -2,6 +2,7 @@ import shutil
 import sys
 import zipfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ import torch
 from ultralytics import YOLO
 
 from pfdetr import PFDETR, PFDETRError
+from pfdetr.engine import exports
 from pfdetr.nn import dft
 from tests.helpers import ROOT, scene, share_found, write, write_video
 
@@ -57,6 +59,9 @@ def test_dynamic_onnx_has_standard_operators_and_takes_any_size(model):
     assert {node.domain for node in nodes} == {""}
     assert "DFT" not in {node.op_type for node in nodes}
     pixels = scene(400, 300)[0]
+    with patch.object(exports, "to_input", wraps=exports.to_input) as fed:
+        PFDETR(file).predict(pixels, batch=8)
+    assert [len(call.args[0]) for call in fed.call_args_list] == [8, 4]
     for view in ({"tile": 64}, {"tile": 0, "imgsz": [288, 384]}):  # at 64 px there are fewer tokens than queries
         expected = model.predict(pixels, amp=False, queries=100, **view)[0]
         assert_same_boxes(PFDETR(file).predict(pixels, **view)[0], expected, 0.02)
@@ -64,10 +69,15 @@ def test_dynamic_onnx_has_standard_operators_and_takes_any_size(model):
 
 def test_openvino_keeps_boxes_in_fp32_far_from_the_origin(model):
     pixels = scene(1536, 64)[0]
-    view = {"tile": 0, "imgsz": [64, 1536], "queries": 100}
-    exported = PFDETR(model.export(format="openvino", **view))
-    exact, default = (exported.predict(pixels, amp=amp, conf=0.01)[0].boxes.xyxy.numpy() for amp in (False, True))
-    assert np.median(np.abs(exact[:20, None] - default).max(-1).min(1)) < 0.3  # bf16 has steps of 6 px there
+    head = model.model.model[-1]
+    for boxes in (head.enc_bbox_head, *head.dec_bbox_head):  # leaves each box on its cell's centre, a multiple of 4 px
+        torch.nn.init.zeros_(boxes.layers[-1].weight)
+        torch.nn.init.zeros_(boxes.layers[-1].bias)
+    exported = PFDETR(model.export(format="openvino", tile=0, imgsz=[64, 1536]))
+    centres = exported.predict(pixels, conf=0)[0].boxes.xywh[:, 0].numpy()
+    inner = centres[(centres > 800) & (centres < 1500)]  # where bf16 has steps of 6 px
+    assert len(inner)
+    assert np.abs(inner / 4 - (inner / 4).round()).max() < 0.01
 
 
 def test_int8_is_calibrated_on_training_images_only(model, few_scenes, tmp_path):

@@ -66,6 +66,8 @@ def test_spectral_work_is_counted():
         ("Conv, [64, 3, 2]", "Conv, [64000000, 3, 2]", "over the limit"),
         ("nc: 10", "nc: 10\nscales: {l: [1, 1, 32]}", "row 5 .* would cap its width"),
         ("nc: 10", "nc: 10\nactivation: open('ran', 'w') and nn.SiLU()", "not code"),
+        ("nc: 10", "nc: 10\nactivation: nn.Tanh(1)", "one plain activation"),
+        ("[nc, 48, 30,", "[nc, 48, 0,", "row 26 .* positive whole numbers"),
         ("  nwd: 0.5", "  nwd: 5", "nwd=5: expected 0 to 1"),
         ("  nwd: 0.5", "  ndw: 0.5", "unknown key 'ndw'"),
         ("RTDETRDecoder", "Detect", "the last row must be RTDETRDecoder"),

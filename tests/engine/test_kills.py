@@ -14,11 +14,15 @@ from pfdetr import PFDETR
 from pfdetr.engine import checkpoint
 from tests.helpers import TINY
 
-# Forks a run for each line of its input, which spares each the seconds of importing PyTorch.
+# Forks a run for each line of its input, which spares each the seconds that a first run spends on imports.
 LAUNCHER = """
 import os, sys
-import pfdetr.model, torch._dynamo, matplotlib.pyplot
+from pfdetr import PFDETR
 from pfdetr.cli import main
+out = os.dup(1)
+os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+PFDETR(sys.argv[1]).train(data=sys.argv[2], imgsz=64, epochs=1, plots=False)
+os.dup2(out, 1)
 for line in sys.stdin:
     if not (child := os.fork()):
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
@@ -32,7 +36,7 @@ for line in sys.stdin:
 def test_a_run_killed_at_any_moment_resumes_to_the_same_weights(few_scenes):
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", LAUNCHER], env=environment, **pipes) as launcher:
+    with subprocess.Popen([sys.executable, "-c", LAUNCHER, TINY, few_scenes], env=environment, **pipes) as launcher:
 
         def start(command):
             print(command, file=launcher.stdin, flush=True)
@@ -40,7 +44,9 @@ def test_a_run_killed_at_any_moment_resumes_to_the_same_weights(few_scenes):
 
         def begin(name):
             """Start a run, and return once it has a folder to resume."""
-            child = start(f"train model={TINY} data={few_scenes} imgsz=64 epochs=3 plots=False name={name}")
+            child = start(
+                f"train model={TINY} data={few_scenes} imgsz=64 epochs=3 plots=False verbose=False name={name}"
+            )
             last, deadline = Path("runs/detect", name, "weights/last.pt"), time.time() + 60
             while not last.exists() and time.time() < deadline:
                 time.sleep(0.002)

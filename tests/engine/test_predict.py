@@ -215,6 +215,15 @@ def test_tracks_hold_across_seams_and_records_are_written_as_they_go(trained):
     assert count_frames(Path("runs/detect/track/pan.mp4")) == 24
 
 
+def test_each_folder_of_frames_is_tracked_in_counting_order_and_afresh(model):
+    for folder, seed in (("a", 1), ("b", 2)):
+        for number in (1, 2, 10):
+            write_image(f"in/{folder}/{number}.png", scene(200, 128, seed)[0])
+    results = model.track("in")
+    assert [Path(result.path).stem for result in results] == ["1", "2", "10"] * 2
+    assert [result.boxes.id.min() for result in results] == [1] * 6
+
+
 def test_the_preset_holds_a_small_fast_object_of_modest_score():
     def ids(name):
         tracker, picture = Tracker(name), np.zeros((64, 256, 3), np.uint8)

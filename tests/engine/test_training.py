@@ -98,6 +98,36 @@ def test_edits_in_memory_are_trained_from_and_frozen_rows_stay(quick):
     assert (model.model.yaml["loss"]["nwd_constant"], model.model.model[-1].num_queries) == (5, 17)
 
 
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda row: setattr(row, "act", torch.nn.ReLU()), "in its YAML"),
+        (lambda row: row.requires_grad_(False), "freeze="),
+    ],
+)
+def test_edits_that_training_would_lose_are_refused(edit, message, quick):
+    model = PFDETR(TINY)
+    edit(model.model.model[0])
+    with pytest.raises(PFDETRError, match=message):
+        model.train(**quick)
+
+
+def test_a_graph_can_be_given_a_checkpoints_weights(trained):
+    ours, theirs = (model.model.model[0].conv.weight for model in (PFDETR(TINY, pretrained=trained), PFDETR(trained)))
+    assert torch.equal(ours, theirs)
+
+
+def test_reusing_a_run_folder_keeps_its_weights_and_val_keeps_to_the_held_out_images(quick):
+    data = write("train_only.yaml", f"train: {quick['data'].parent}/images/train\nnames: [a, b, c]")
+    model = PFDETR(TINY)
+    model.train(**quick | {"data": data})
+    first = LAST.read_bytes()
+    model.train(**quick | {"data": data}, exist_ok=True)
+    assert Path("runs/detect/train/weights-earlier/last.pt").read_bytes() == first
+    scores = model.val(plots=False).scores
+    assert (scores["split"], scores["images"]) == ("held-out", 1)
+
+
 def test_our_settings_survive_the_multi_gpu_hand_off(quick):
     given = quick | {"data": str(quick["data"]), "nwd": 0.125, "clip": 0.5, "tile": 64, "backbone_lr": 0.3}
     parent = training.new_run(graph.read_graph(TINY), lambda _: None, given, None)

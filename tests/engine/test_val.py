@@ -8,7 +8,7 @@ from pycocotools.cocoeval import COCOeval
 
 import pfdetr
 from pfdetr import PFDETR, PFDETRError
-from pfdetr.data.scenes import NAMES
+from pfdetr.data.scenes import NAMES, write_dataset
 from tests.helpers import scene, write, write_image
 
 
@@ -77,6 +77,12 @@ def test_a_split_without_annotations_gets_a_submission(as_visdrone):
     rows = [line.split(",") for line in (folder / "visdrone/s0.txt").read_text().splitlines()]
     assert {(len(row), row[5]) for row in rows} == {(8, "4"), (8, "5"), (8, "9")}
     assert "coco" not in json.loads((folder / "metrics.json").read_text())
+
+
+def test_a_whole_image_model_is_scored_on_a_huge_raster_as_it_predicts_there(trained):
+    model = PFDETR(trained)
+    model.model.yaml["input"]["tile"] = 0
+    assert model.val(data=write_dataset(Path("huge"), 0, 1, (2200, 128)), plots=False).box.map50 > 0.7
 
 
 def test_the_limit_on_detections_follows_the_queries(trained):
