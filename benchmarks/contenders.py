@@ -38,11 +38,11 @@ def _stock(model: str, literal: bool) -> Any:
     omni_kernel.OmniKernel.forward = equations.omni_kernel
     ppa.PatchAwareAttention.forward = equations.patch_aware_attention
     file = Path(os.environ["YOLO_CONFIG_DIR"], "rtdetr-literal.yaml")
-    write_yaml(file, {key: graph.read_graph(OURS)[key] for key in ("nc", "backbone", "head")})
+    write_yaml(file, {"nc": 80} | {key: graph.read_graph(OURS)[key] for key in ("backbone", "head")})
     return RTDETR(file)
 
 
-def our_predict(turn: Turn, source: list[str], model: str | Path = OURS, **settings: Any) -> None:
+def our_predict(turn: Turn, source: list[str], model: str | Path, **settings: Any) -> None:
     made = _ours(model)
     _repeat(turn, lambda: [made.predict(image, verbose=False, **settings) for image in source], len(source))
 
@@ -60,7 +60,7 @@ def stock_predict(turn: Turn, source: list[str], model: str = STOCK, threads: in
 def our_training(turn: Turn, data: Path, batch: int, **settings: Any) -> None:
     made = _ours(OURS)
     made.add_callback("on_train_batch_end", lambda _: turn(batch))
-    made.train(data=data, imgsz=SIZE, batch=batch, plots=False, verbose=False, project=data.parent / "runs", **settings)
+    made.train(data=data, imgsz=SIZE, batch=batch, cache=False, plots=False, project=data.parent / "runs", **settings)
 
 
 def stock_training(turn: Turn, data: Path, batch: int, threads: int, literal: bool = False) -> None:
@@ -69,10 +69,11 @@ def stock_training(turn: Turn, data: Path, batch: int, threads: int, literal: bo
     made = _stock(STOCK, literal)
     made.add_callback("on_train_start", lambda _: torch.set_num_threads(threads))
     made.add_callback("on_train_batch_end", lambda _: turn(batch))
-    made.train(data=str(data), imgsz=SIZE, batch=batch, mosaic=0.0, plots=False, project=str(data.parent / "runs"))
+    like_ours = {"batch": batch, "nbs": batch, "optimizer": "AdamW", "lr0": 1e-4, "warmup_bias_lr": 0.0, "mosaic": 0.0}
+    made.train(data=str(data), imgsz=SIZE, amp=not literal, plots=False, project=str(data.parent / "runs"), **like_ours)
 
 
-def our_export(turn: Turn, folder: Path, data: Path, int8: bool, model: str | Path = OURS) -> None:
+def our_export(turn: Turn, folder: Path, data: Path, int8: bool, model: str | Path) -> None:
     settings = {"quantize": 8, "data": data} if int8 else {}
     _ours(model).export(format="openvino", project=folder.parent, name=folder.name, **settings)
     _repeat(turn, lambda: None)

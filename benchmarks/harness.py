@@ -26,7 +26,7 @@ class Turn:
         if on_gpu:
             torch.cuda.synchronize()
         seconds = time.perf_counter() - self.started
-        peak = torch.cuda.max_memory_allocated() if on_gpu else _peak_memory()
+        peak = torch.cuda.max_memory_allocated() if on_gpu else peak_memory()
         self.pipe.send((seconds / items, peak, torch.get_num_threads() if torch else 1))
         if not self.pipe.recv():
             os._exit(0)
@@ -64,7 +64,7 @@ def race(contenders: dict[str, Callable[[Turn], None]], rounds: int) -> dict[str
     }
 
 
-def _peak_memory() -> int:
+def peak_memory() -> int:
     """Read Linux's own count: `getrusage` would report the parent's peak, which a child inherits."""
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 

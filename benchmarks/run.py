@@ -25,11 +25,16 @@ class Bench:
         from pfdetr import PFDETR
         from pfdetr.data.scenes import write_dataset
         from pfdetr.engine import hardware
+        from pfdetr.graph import read_graph
+        from pfdetr.yamlfile import write_yaml
 
         self.work, self.rounds, self.weights = work, arguments.rounds, arguments.weights
         self.data = write_dataset(work / "scenes", 2 * TRAINING_BATCH * (self.rounds + 4), 2, FRAME)
         self.small_data = write_dataset(work / "calibration", 4, 2, FRAME)
         self.images = [str(path) for path in arguments.images or sorted((work / "scenes/images/val").iterdir())]
+        self.graph = work / c.OURS  # with as many classes as the stock graph has
+        write_yaml(self.graph, read_graph(c.OURS) | {"nc": 80})
+        self.cpu_reduced = "bfloat16" if hardware.autocast_type(torch.device("cpu"), True) else "float32"
         device = hardware.prepare(None, None)
         self.threads, reduced = torch.get_num_threads(), hardware.autocast_type(device, True) or torch.float32
         self.reduced = str(reduced).removeprefix("torch.")
@@ -40,7 +45,8 @@ class Bench:
         print(f"{name}, {self.threads} threads, torch {torch.__version__}. Matrix multiplication: {rates}.")
 
     def predict(self) -> None:
-        ours, stock = partial(c.our_predict, source=self.images), partial(c.stock_predict, source=self.images)
+        ours = partial(c.our_predict, source=self.images, model=self.graph)
+        stock = partial(c.stock_predict, source=self.images)
         rows = {
             "ours": (ours, self.reduced),
             "ours, amp=False": (partial(ours, amp=False), "float32"),
@@ -57,7 +63,7 @@ class Bench:
         rows = {
             "ours": (ours, self.reduced),
             "ours, amp=False": (partial(ours, amp=False), "float32"),
-            "ours, literal layers": (partial(stock, literal=True), stock_precision),
+            "ours, literal layers": (partial(stock, literal=True), "float32"),
             "stock, same threads": (stock, stock_precision),
         }
         self._table(f"R50 training at 640, batch {TRAINING_BATCH}, loader included", rows, passes=3)
@@ -65,13 +71,13 @@ class Bench:
     def export(self) -> None:
         rows = {}
         for who, exporter, predict in (
-            ("ours", c.our_export, c.our_predict),
+            ("ours", partial(c.our_export, model=self.graph), c.our_predict),
             ("stock", c.stock_export, c.stock_predict),
         ):
-            for kind in ("int8", self.reduced):
+            for kind in ("int8", self.cpu_reduced):
                 made = self._exported(exporter, f"{who}-{kind}", int8=kind == "int8")
                 rows[f"{who}, OpenVINO {kind}"] = (partial(predict, source=self.images, model=made), kind)
-        self._table("R50 exports, predict() at 640", rows, passes=1)
+        self._table("R50 exports on the CPU, predict() at 640", rows, passes=int(self.reduced == self.cpu_reduced))
 
     def tiled(self) -> None:
         from pfdetr import PFDETR
@@ -103,9 +109,7 @@ class Bench:
         """`passes` is the arithmetic of one image in forward passes of R50, or 0 if it is not R50."""
         measured: dict[str, Measurement] = race({name: row[0] for name, row in rows.items()}, self.rounds)
         first = next(iter(measured.values()))
-        print(
-            f"\n| {title} | Precision | Threads | ms an image | Against the first row | Peak MB | Share of matmul rate |"
-        )
+        print(f"\n| {title} | Precision | Threads | ms an image | To row 1 | Peak MB | Of matmul rate |")
         print("|---" * 7 + "|")
         for name, result in measured.items():
             precision = rows[name][1]
@@ -113,13 +117,13 @@ class Bench:
             share = (
                 f"{gflops / result.seconds / self.rates[precision]:.0%}" if gflops and precision in self.rates else ""
             )
-            threads = self.threads if "OpenVINO" in name else result.threads
+            threads = "" if "OpenVINO" in name else result.threads  # it has its own pool
             cells = [name, precision, threads, f"{1000 * result.seconds:.0f}", f"{result.seconds / first.seconds:.2f}x"]
             print("| " + " | ".join(map(str, [*cells, result.peak_bytes >> 20, share])) + " |", flush=True)
 
 
 def _matmul_rate(device: Any, dtype: Any) -> float:
-    """Return GFLOP/s, the better of a matrix product and the same product as a convolution, which another library runs."""
+    """Return GFLOP/s: the better of a matrix product and its form as a convolution, which another library runs."""
     import torch
 
     side = 2048 if device.type == "cpu" else 8192

@@ -1,10 +1,9 @@
-"""Time and memory as inputs grow: `python -m benchmarks.scale [--only scoring merge raster video] [--weights x.pt]`."""
+"""Time and memory as inputs grow: `python -m benchmarks.scale WEIGHTS [--only images scoring merge raster video]`."""
 
 import argparse
 import contextlib
 import io
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,23 +15,38 @@ import numpy as np
 import rasterio
 
 from pfdetr.boxes import area, intersect
-from pfdetr.data.scenes import make_scene
+from pfdetr.data.scenes import make_scene, write_dataset
 from pfdetr.files import write_file, write_json
 from pfdetr.tiling.geometry import tile_grid
 from pfdetr.tiling.merge import drop_duplicates, merge_tiles
 
 FRAME = (1360, 765)
+CHILD = """
+from benchmarks.harness import peak_memory
+from pfdetr.cli import main
+assert main() == 0
+print(peak_memory())
+"""
 RANDOM = np.random.default_rng(0)
 
 
-def command(*words: object) -> tuple[float, int]:
-    """Run `pfdetr` in a new process, and return its seconds and its peak memory in MB."""
+def command(*words: object) -> str:
+    """Run `pfdetr` in a new process, and say how long it took and how much memory."""
     started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "pfdetr", *map(str, words)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"pfdetr {words} failed")
-    return time.perf_counter() - started, usage.ru_maxrss >> 10
+    done = subprocess.run(
+        [sys.executable, "-c", CHILD, *map(str, words)], stdout=subprocess.PIPE, text=True, check=True
+    )
+    return f"{time.perf_counter() - started:.1f} s, {int(done.stdout.split()[-1]) >> 20} MB"
+
+
+def folders(work: Path, weights: str) -> None:
+    print(f"--help: {command('--help')}")
+    for count in (1, 10, 100):
+        data = write_dataset(work / f"scenes{count}", 0, count, FRAME)
+        common = (f"model={weights}", f"project={work}")
+        print(f"predict, {count} images: {command('predict', f'source={data.parent}', *common)}", flush=True)
+        if count > 1:
+            print(f"val, {count} images: {command('val', f'data={data}', 'single_cls=True', *common)}", flush=True)
 
 
 def scoring(work: Path, _: str) -> None:
@@ -56,8 +70,9 @@ def scoring(work: Path, _: str) -> None:
             for box, label, score in zip(boxes.tolist(), guesses[:, 4].tolist(), RANDOM.random(500), strict=True):
                 results.append({"image_id": number, "category_id": label, "bbox": box, "score": round(score, 5)})
         write_json(folder / "results.json", results)
-        seconds, _ = command("score", f"data={folder}", f"results={folder / 'results.json'}", f"project={work}")
-        print(f"pfdetr score, both protocols, {images} images: {seconds:.1f} s", flush=True)
+        cost = command("score", f"data={folder}", f"results={folder / 'results.json'}", f"project={work}")
+        print(f"pfdetr score, both protocols, {images} images: {cost}")
+        print(f"inspect, {images} images: {command('inspect', f'data={folder}', f'project={work}')}", flush=True)
         if images == 548:
             split = open_dataset(folder).split()
             write_json(folder / "truth.json", coco.ground_truth(split, split.image_ids, split.category_ids))
@@ -97,28 +112,29 @@ def raster(work: Path, weights: str) -> None:
         with rasterio.open(path, "w", "GTiff", side, side, 3, "EPSG:32633", place, "uint8", tiled=True) as file:
             for y, x in np.ndindex(side // 1000, side // 1000):
                 file.write(block, window=rasterio.windows.Window(1000 * x, 1000 * y, 1000, 1000))
-        seconds, peak = command("predict", f"model={weights}", f"source={path}", "tile=384", f"project={work}")
-        print(f"{side}x{side} GeoTIFF: {seconds:.0f} s, peak {peak} MB", flush=True)
+        cost = command("predict", f"model={weights}", f"source={path}", f"project={work}")
+        print(f"{side}x{side} GeoTIFF: {cost}", flush=True)
 
 
 def video(work: Path, weights: str) -> None:
     ground = make_scene(RANDOM, 4200, 2160)[0]
-    for frames in (4, 40):
+    for frames in (2, 20):
         path = work / f"{frames}.mp4"
         writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), 30, (3840, 2160))
         for number in range(frames):
             writer.write(ground[:, 4 * number : 4 * number + 3840])
         writer.release()
-        seconds, peak = command("predict", f"model={weights}", f"source={path}", "tile=384", f"project={work}")
-        print(f"{frames} frames of 4K video: {seconds:.0f} s, peak {peak} MB", flush=True)
+        for mode in ("predict", "track"):
+            cost = command(mode, f"model={weights}", f"source={path}", f"project={work}")
+            print(f"{mode}, {frames} frames of 4K video: {cost}", flush=True)
 
 
-PARTS = {"scoring": scoring, "merge": merge, "raster": raster, "video": video}
+PARTS = {"images": folders, "scoring": scoring, "merge": merge, "raster": raster, "video": video}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--weights", default="rtdetr-r18-pfdetr.yaml")
+    parser.add_argument("weights", help="a checkpoint trained on tiles")
     chosen = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for part in chosen.only:

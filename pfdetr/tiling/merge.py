@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from pfdetr.boxes import area, intersect
-from pfdetr.tiling.pairs import overlapping_pairs
+from pfdetr.tiling.pairs import overlapping_pairs, points_near
 
 SAME_OBJECT_IOU = 0.5
 SEAM_MARGIN = 2.0  # a box that ends this many pixels from a seam, or fewer, may have been cut by it
@@ -35,14 +35,14 @@ def merge_tiles(
     order = np.lexsort((-strength, diagonal[i], fills[i] | fills[j]))
     objects = _link(box[i[order]], box[j[order]], tile_of)
 
-    # A scrap at a seam that the next tile saw with room to spare, and took for no object, is a part of something.
+    # A scrap: cut by a seam, seen by the next tile with room to spare, and yet joined to nothing better.
     cut = _near_seam(boxes[box], own_window, other_window)
     clear = ~_near_seam(boxes[box], other_window, own_window)
     scrap = np.zeros(len(boxes), bool)
     scrap[box[cut & clear]] = True
-    real = np.bincount(objects, ~scrap) > 0
-    merged_boxes, merged_scores = _fuse(boxes, scores, windows[tile_of], objects)
-    return merged_boxes[real], merged_scores[real]
+    boxes, scores = _fuse(boxes, scores, windows[tile_of], objects)
+    keep = ~_parts_of_others(boxes, scores.max(1), np.bincount(objects, ~scrap) == 0)
+    return boxes[keep], scores[keep]
 
 
 def drop_duplicates(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
@@ -99,6 +99,16 @@ def _link(first: np.ndarray, second: np.ndarray, tile_of: np.ndarray) -> np.ndar
 def _near_seam(boxes: np.ndarray, window: np.ndarray, beyond: np.ndarray) -> np.ndarray:
     """Tell which boxes touch or cross a side of `window` past which `beyond` goes on."""
     return (((beyond - window) * _OUTWARD > 0) & ((window - boxes) * _OUTWARD <= SEAM_MARGIN)).any(1)
+
+
+def _parts_of_others(boxes: np.ndarray, scores: np.ndarray, scrap: np.ndarray) -> np.ndarray:
+    """Tell which scraps are centred on another object of at least half their score. The rest may be all there is."""
+    scraps, others = np.flatnonzero(scrap), np.flatnonzero(~scrap)
+    centres, halves = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2 + SEAM_MARGIN
+    i, j = points_near(centres[scraps], centres[others], halves[others].max(1))
+    other, part = others[i], scraps[j]
+    inside = (np.abs(centres[part] - centres[other]) <= halves[other]).all(1) & (2 * scores[other] >= scores[part])
+    return np.bincount(part[inside], minlength=len(boxes)) > 0
 
 
 def _fuse(

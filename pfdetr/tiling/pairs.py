@@ -19,11 +19,16 @@ def overlapping_pairs(
     points = (boxes[:, :2] + boxes[:, 2:]) / 2
     if groups is not None:
         points = np.c_[points, groups * (2 * reach.max())]
-    near = KDTree(points).query_ball_point(points, reach, p=np.inf, return_sorted=False)
-    i = np.repeat(np.arange(len(boxes)), np.fromiter(map(len, near), int, len(near)))
-    j = np.fromiter(chain.from_iterable(near), int, len(i))
+    i, j = points_near(points, points, reach)
     from_larger = (reach[i] > reach[j]) | ((reach[i] == reach[j]) & (i < j))
     i, j = i[from_larger], j[from_larger]
     overlap = iou(boxes[i], boxes[j])
     over = overlap > threshold
     return i[over], j[over], overlap[over]
+
+
+def points_near(points: np.ndarray, centres: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return i and j for each `points[j]` within `reach[i]` of `centres[i]` along every axis."""
+    near = KDTree(points, balanced_tree=False).query_ball_point(centres, reach, p=np.inf, return_sorted=False)
+    i = np.repeat(np.arange(len(centres)), np.fromiter(map(len, near), int, len(near)))
+    return i, np.fromiter(chain.from_iterable(near), int, len(i))

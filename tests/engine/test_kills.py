@@ -16,13 +16,14 @@ from tests.helpers import TINY
 
 # Forks a run for each line of its input, which spares each the seconds that a first run spends on imports.
 LAUNCHER = """
-import os, sys
+import gc, os, sys
 from pfdetr import PFDETR
 from pfdetr.cli import main
 out = os.dup(1)
 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 PFDETR(sys.argv[1]).train(data=sys.argv[2], imgsz=64, epochs=1, plots=False)
 os.dup2(out, 1)
+gc.freeze()  # else each collection in a child copies every page
 for line in sys.stdin:
     if not (child := os.fork()):
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

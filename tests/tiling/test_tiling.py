@@ -78,6 +78,12 @@ def test_tiles_that_disagree_on_the_class_give_one_object():
     assert merged[1].tolist() == [[0.8, 0.6]]
 
 
+def test_a_box_at_a_seam_is_dropped_only_as_a_part_of_another():
+    windows, sliver = tile_grid(180, 100, 100, 0.2), [96.0, 20, 100, 26]
+    for other, count in (([94, 10, 120, 40], 1), ([140, 10, 160, 40], 2)):
+        assert len(merge_tiles(np.array([sliver, other]), np.full((2, 1), 0.8), np.array([0, 1]), windows)[0]) == count
+
+
 def test_duplicates_are_dropped_across_classes_but_not_in_chains():
     boxes = np.array([[0, 0, 100, 10], [15, 0, 115, 10], [30, 0, 130, 10]], float)
     kept, scores = drop_duplicates(boxes, np.array([[0.9, 0], [0, 0.8], [0.7, 0]]), 0.7)
