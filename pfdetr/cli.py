@@ -1,10 +1,12 @@
 """`pfdetr MODE key=value ...`. Nothing heavy is imported until a command has been understood."""
 
 import ast
+import gc
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import pfdetr
@@ -29,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         elif words in (["version"], ["--version"]):
             print(pfdetr.__version__)
         else:
-            run(*parse(words))
+            run(*parse(words), own_process=arguments is None)
     except (PFDETRError, OSError) as error:
         if os.environ.get("PFDETR_DEBUG"):
             raise
@@ -64,8 +66,13 @@ def parse(words: list[str]) -> tuple[str, dict[str, Any]]:
     return modes[0], settings
 
 
-def run(mode: str, settings: dict[str, Any]) -> None:
+def run(mode: str, settings: dict[str, Any], own_process: bool = False) -> None:
     given = options.check(mode, settings)
+    if own_process and mode not in ("score", "inspect"):
+        gc.disable()  # PyTorch's import makes a million objects that last, and collections would keep walking them
+        import_module("pfdetr.model")
+        gc.freeze()
+        gc.enable()
     if mode in ("score", "inspect"):
         getattr(pfdetr, mode)(**given)
     elif mode == "demo":
@@ -73,8 +80,7 @@ def run(mode: str, settings: dict[str, Any]) -> None:
 
         run_demo(**given)
     elif mode == "train":
-        model = given.pop("model", None)
-        (pfdetr.PFDETR(model) if model else pfdetr.PFDETR(_default_for_training(given))).train(**given)
+        pfdetr.PFDETR(given.pop("model", None) or _default_for_training(given)).train(**given)
     else:
         options.require(options.complete(mode, given), "model")
         method = getattr(pfdetr.PFDETR(given.pop("model")), mode)

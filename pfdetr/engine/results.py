@@ -11,7 +11,9 @@ from ultralytics.utils.metrics import DetMetrics
 
 from pfdetr.data.georeference import Georeference
 from pfdetr.engine.offline import offline
+from pfdetr.files import free_names
 from pfdetr.reports.geojson import feature_collection
+from pfdetr.reports.pictures import save_picture
 from pfdetr.reports.text import as_file_name
 
 
@@ -55,9 +57,6 @@ class Result(_TextStaysText, Results):
         result.boxes = None
         return result
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return object.__new__, (type(self),), self.__dict__
-
     def records(self) -> list[dict[str, Any]]:
         """Return plain data: each object's class, score, `xyxy` box in pixels and, if it has one, track id."""
         return [
@@ -74,6 +73,13 @@ class Result(_TextStaysText, Results):
     def plot(self, *arguments: Any, **settings: Any) -> Any:
         with offline():
             return self.on_picture().plot(*arguments, **settings)
+
+    def save(self, filename: str | Path | None = None, **settings: Any) -> str:
+        """Save `plot()`. Without `filename` no file is replaced, and a failed write is an error."""
+        names = free_names(Path(f"results_{Path(self.path).stem}"), ".jpg")
+        path = Path(filename) if filename else next(name for name in names if not name.exists())
+        save_picture(path, self.plot(**settings))
+        return str(path)
 
     def save_crop(self, *arguments: Any, **settings: Any) -> None:
         result = self.on_picture()

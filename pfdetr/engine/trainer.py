@@ -260,7 +260,7 @@ class Trainer(RTDETRTrainer):
     def _record(self) -> dict[str, Any]:
         """Return what a checkpoint says of its run. Paths stay in the run folder's `args.yaml`: checkpoints travel."""
         arguments = {name: value for name, value in vars(self.args).items() if name not in _PATH_ARGUMENTS}
-        metrics = {name: float(value) for name, value in self.metrics.items()}
+        metrics = {name: float(value) for name, value in (self.metrics or {}).items()}  # only rank 0 has any
         return {"train_args": arguments | self.asked, "train_metrics": metrics}
 
     def resume_training(self, content: dict[str, Any] | None) -> None:

@@ -164,7 +164,7 @@ def test_class_names_stay_text(trained):
     (result,) = model.predict(scene(300, 200)[0], save_crop=True, save=True)
     assert {path.name for path in (OUT / "crops").iterdir()} == {"=1+1", "_._.._up", "汽车"}
     assert "\n'=1+1," in result.to_csv()
-    assert result.plot().shape == (200, 300, 3)
+    assert [cv2.imread(result.save()).shape, result.save()] == [(200, 300, 3), "results_image0-2.jpg"]
 
 
 def test_a_geotiff_gives_polygons_on_the_earth_and_a_preview(trained, monkeypatch):

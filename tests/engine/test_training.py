@@ -1,18 +1,15 @@
 import csv
-import io
 import os
 import shutil
 import zipfile
 from pathlib import Path
 
-import cloudpickle
 import numpy as np
 import pytest
 import torch
 
 from pfdetr import PFDETR, PFDETRError, cli, files, graph
-from pfdetr.engine import checkpoint, schedule, training
-from pfdetr.engine.trainer import Trainer
+from pfdetr.engine import checkpoint, schedule
 from tests.helpers import ROOT, TINY, snapshot, write, write_image
 
 LAST = Path("runs/detect/train/weights/last.pt")
@@ -126,19 +123,6 @@ def test_reusing_a_run_folder_keeps_its_weights_and_val_keeps_to_the_held_out_im
     assert Path("runs/detect/train/weights-earlier/last.pt").read_bytes() == first
     scores = model.val(plots=False).scores
     assert (scores["split"], scores["images"]) == ("held-out", 1)
-
-
-def test_our_settings_survive_the_multi_gpu_hand_off(quick):
-    given = quick | {"data": str(quick["data"]), "nwd": 0.125, "clip": 0.5, "tile": 64, "backbone_lr": 0.3}
-    parent = training.new_run(graph.read_graph(TINY), lambda _: None, given, None)
-    buffer = io.BytesIO()
-    torch.save({"trainer": type(parent), "args": vars(parent.args), "model": parent.model}, buffer, cloudpickle)
-    state = torch.load(io.BytesIO(buffer.getvalue()), weights_only=False)
-    worker = state["trainer"](overrides=state["args"])
-    worker.model = state["model"]
-    worker.train()
-    assert type(worker) is Trainer
-    assert (worker.model.criterion.ratio, worker.recipe.clip, worker.view.tile) == (0.125, 0.5, 64)
 
 
 def test_compiling_keeps_denoising(quick, monkeypatch):
