@@ -15,12 +15,8 @@ from pfdetr.data.samples import Detections
 from pfdetr.engine import hardware
 from pfdetr.metrics import coco
 
-SAHI_CONF = 0.05  # for both sides: SAHI makes a Python object of every box, and lower thresholds take it hours
-SAHI_MERGES = {
-    "its defaults": {},
-    "NMS at IoU 0.5": {"postprocess_type": "NMS", "postprocess_match_metric": "IOU", "perform_standard_pred": False},
-    "NMS at IoS 0.5": {"postprocess_type": "NMS", "perform_standard_pred": False},
-}
+SAHI_CONF = 0.05  # for both sides: SAHI makes a Python object of every box
+SAHI_MERGES = [("GREEDYNMM", "IOS", 0.5), ("NMS", "IOS", 0.5), ("NMS", "IOU", 0.5), ("NMS", "IOU", 0.6)]
 
 
 def report(name: str, scores: dict[str, Any]) -> None:
@@ -39,6 +35,8 @@ def precision(weights: Path, data: str, work: Path) -> None:
 
 
 def sahi(weights: Path, data: str, work: Path) -> None:
+    from sahi.predict import POSTPROCESS_NAME_TO_CLASS
+
     split, model = open_dataset(data).split(), PFDETR(weights)
 
     def scored(tables: list[Any]) -> dict[str, Any]:
@@ -47,14 +45,18 @@ def sahi(weights: Path, data: str, work: Path) -> None:
 
     results = (model.predict(sample.path, conf=SAHI_CONF, verbose=False)[0].boxes for sample in split.samples)
     report("our predict()", scored([np.c_[b.xyxy[:, :2], b.xywh[:, 2:], b.conf, b.cls] for b in results]))
-    for name, settings in SAHI_MERGES.items():
-        threads = hardware.allowed_threads()
-        predict = sahi_predictor(weights, SAHI_CONF, threads, batch_size=4, force_postprocess_type=True, **settings)
-        found = (predict(str(sample.path)).object_prediction_list for sample in split.samples)
-        report(
-            f"SAHI, {name}",
-            scored([[[*o.bbox.to_xywh(), o.score.value, o.category.id] for o in each] for each in found]),
-        )
+    # The slices go through the network once, unmerged, and then through each of SAHI's merges.
+    unmerged = {"postprocess_type": "NMS", "postprocess_match_metric": "IOU", "postprocess_match_threshold": 2}
+    threads = hardware.allowed_threads()
+    predict = sahi_predictor(weights, SAHI_CONF, threads, batch_size=4, perform_standard_pred=False, **unmerged)
+    tables: dict[Any, list[Any]] = {merge: [] for merge in SAHI_MERGES}
+    for sample in split.samples:
+        found = predict(str(sample.path)).object_prediction_list
+        for kind, metric, threshold in SAHI_MERGES:
+            merged = POSTPROCESS_NAME_TO_CLASS[kind](threshold, metric, class_agnostic=False)(list(found))
+            tables[kind, metric, threshold].append([[*o.bbox.to_xywh(), o.score.value, o.category.id] for o in merged])
+    for merge, table in tables.items():
+        report("SAHI, {} at {} {}".format(*merge), scored(table))
 
 
 if __name__ == "__main__":

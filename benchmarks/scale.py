@@ -101,7 +101,7 @@ def merge(*_: object) -> None:
         chosen = chosen[np.argsort(index[chosen], kind="stable")][:count]
         scores = RANDOM.random((count, 10))[index[chosen]]
         started = time.perf_counter()
-        drop_duplicates(*merge_tiles(parts[chosen], scores, tile_of[chosen], windows), 0.7)
+        drop_duplicates(*merge_tiles(parts[chosen], scores, tile_of[chosen], windows), 0.55)
         print(f"merging {len(chosen):,} boxes of {len(windows):,} tiles: {time.perf_counter() - started:.2f} s")
 
 

@@ -81,7 +81,7 @@ GROUPS: dict[str, list[Setting]] = {
     ],
     "Detections": [
         _detections("conf", REAL, "the lowest score kept: 0.25 in predict, 0.05 in track, else 0.001", 0, 1),
-        _detections("iou", REAL, "boxes that overlap more are one object: 0.7, but 1 in untiled val", 0.05, 1),
+        _detections("iou", REAL, "boxes of a class that overlap more are one: 0.55; 1 in untiled val", 0.05, 1),
         _detections("max_det", INT, "the most detections an image; follows queries and tiles unless given", 1, inf),
         Setting("coco_max_det", INT, 500, VAL + SCORE, "COCO's limit on detections an image and class", 1),
         Setting("tracker", TEXT, "track-small.yaml", TRACK, "our preset, one of Ultralytics', or your own file"),

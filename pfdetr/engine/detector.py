@@ -17,7 +17,7 @@ from pfdetr.tiling.geometry import tile_grid
 from pfdetr.tiling.merge import drop_duplicates, merge_tiles
 from pfdetr.tiling.view import View
 
-DUPLICATE_IOU = 0.7
+DUPLICATE_IOU = 0.55
 MAX_TILES = 4_000_000
 MAX_SCALED_PIXELS = 1_000_000_000
 _TILES_WORTH_A_BAR = 200

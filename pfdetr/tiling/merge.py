@@ -11,6 +11,7 @@ from pfdetr.boxes import area, intersect
 from pfdetr.tiling.pairs import overlapping_pairs, points_near
 
 SAME_OBJECT_IOU = 0.5
+ANY_CLASS_IOU = 0.7  # a rider and a bicycle overlap less
 SEAM_MARGIN = 2.0  # a box that ends this many pixels from a seam, or fewer, may have been cut by it
 _OUTWARD = np.array([-1, -1, 1, 1])
 
@@ -46,16 +47,24 @@ def merge_tiles(
 
 
 def drop_duplicates(boxes: np.ndarray, scores: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
-    """Of boxes whose IoU is over `threshold`, of any class, keep the best. It takes each class's top score."""
+    """Make one object of boxes of a class whose IoU is over `threshold`, and of any classes over `ANY_CLASS_IOU` too.
+
+    It gets each class's top score, and their mean box, in which the best weighs by far the most.
+    """
     order = np.argsort(-scores.max(1), kind="stable")
     boxes, scores = boxes[order], scores[order]
-    i, j, _ = overlapping_pairs(boxes, threshold)
+    i, j, overlap = overlapping_pairs(boxes, threshold)
+    classes = scores.argmax(1)
+    same = (classes[i] == classes[j]) | (overlap > ANY_CLASS_IOU)
+    i, j = i[same], j[same]
     keeper = list(range(len(boxes)))
     for better, worse in sorted(zip(np.minimum(i, j).tolist(), np.maximum(i, j).tolist(), strict=True)):
         if keeper[better] == better and keeper[worse] == worse:
             keeper[worse] = better
-    kept, objects = np.unique(np.array(keeper, int), return_inverse=True)
-    return boxes[kept], _reduce(np.maximum, scores, objects)
+    objects = np.unique(np.array(keeper, int), return_inverse=True)[1]
+    weights = scores.max(1, keepdims=True) ** 4 + 1e-30
+    mean = _reduce(np.add, boxes * weights, objects) / _reduce(np.add, weights, objects)
+    return mean, _reduce(np.maximum, scores, objects)
 
 
 def _seen_by_neighbours(

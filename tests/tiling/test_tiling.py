@@ -58,7 +58,7 @@ def test_two_overlapping_neighbours_survive_wherever_the_seam_falls(x):
     objects, labels = np.array([[x, 75, x + 10, 105], [x + 4, 75, x + 14, 105]], float), np.zeros(2, int)
     assert iou(*objects) == pytest.approx(0.43, abs=0.01)
     merged = merge_tiles(*oracle(objects, labels, tile_grid(180, 180, 100, 0.2), np.random.default_rng(x)))
-    assert_each_once(*drop_duplicates(*merged, 0.7), objects, labels)
+    assert_each_once(*drop_duplicates(*merged, 0.55), objects, labels)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -87,8 +87,14 @@ def test_a_box_at_a_seam_is_dropped_only_as_a_part_of_another():
 def test_duplicates_are_dropped_across_classes_but_not_in_chains():
     boxes = np.array([[0, 0, 100, 10], [15, 0, 115, 10], [30, 0, 130, 10]], float)
     kept, scores = drop_duplicates(boxes, np.array([[0.9, 0], [0, 0.8], [0.7, 0]]), 0.7)
-    assert kept[:, 0].tolist() == [0, 30]
+    assert kept[:, 0] == pytest.approx([15 * 0.8**4 / (0.9**4 + 0.8**4), 30])
     assert scores.tolist() == [[0.9, 0.8], [0.7, 0]]
+
+
+@pytest.mark.parametrize(("second", "count"), [([0.8, 0], 1), ([0, 0.8], 2)])
+def test_a_moderate_overlap_joins_only_boxes_of_one_class(second, count):
+    boxes = np.array([[0, 0, 100, 10], [25, 0, 125, 10]], float)  # IoU 0.6
+    assert len(drop_duplicates(boxes, np.array([[0.9, 0], second]), 0.55)[0]) == count
 
 
 @pytest.mark.parametrize("threshold", [0.05, 0.5, 0.7])
