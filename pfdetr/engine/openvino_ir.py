@@ -58,6 +58,8 @@ def read_note(path: Path) -> str | None:
 def load(path: Path, reduced: bool) -> Callable[[np.ndarray], Any]:
     """Compile for the CPU. With `reduced`, the bulk work runs in bf16."""
     openvino, model = need("openvino"), _read(path)
+    # Between INT8 layers, fp32 with fused kernels is faster than bf16 without them.
+    reduced = reduced and not any(node.get_type_name() == "FakeQuantize" for node in model.get_ops())
     settings = {
         "INFERENCE_PRECISION_HINT": "bf16" if reduced else "f32",
         "INFERENCE_NUM_THREADS": torch.get_num_threads(),
