@@ -103,7 +103,8 @@ class Network(RTDETRDetectionModel):
             raise PFDETRError("The network's layers were changed or fused in memory. Make such changes in its YAML.")
 
     def use_compiler(self, on: bool) -> None:
-        self.compiled = torch.compile(Network.encode) if on else None
+        # With symbolic sizes, Inductor fails on the backbone and encoder.
+        self.compiled = torch.compile(Network.encode, dynamic=False) if on else None
 
     def fuse(self, verbose: bool = False, imgsz: Any = None) -> "Network":
         """Fold every BatchNorm into its convolution, for inference."""

@@ -127,7 +127,7 @@ def test_reusing_a_run_folder_keeps_its_weights_and_val_keeps_to_the_held_out_im
 
 def test_compiling_keeps_denoising(quick, monkeypatch):
     compiled, denoised = [], []
-    monkeypatch.setattr(torch, "compile", lambda function: lambda *inputs: compiled.append(1) or function(*inputs))
+    monkeypatch.setattr(torch, "compile", lambda function, **_: lambda *inputs: compiled.append(1) or function(*inputs))
     model = PFDETR(TINY)
     hook = lambda head, _, out: denoised.append(out[-1] is not None) if head.training else None  # noqa: E731
     model.add_callback("on_train_start", lambda trainer: trainer.model.model[-1].register_forward_hook(hook))
