@@ -19,9 +19,9 @@ from pfdetr.errors import PFDETRError
 from pfdetr.files import make_run_folder
 from pfdetr.nn.backbone import load_imagenet
 from pfdetr.tiling.view import View
+from pfdetr.yamlfile import YAML_SUFFIXES
 
 DEFAULT_GRAPH = "rtdetr-r50-pfdetr.yaml"
-_GRAPH_SUFFIXES = (".yaml", ".yml")
 
 
 class PFDETR:
@@ -41,7 +41,7 @@ class PFDETR:
         self._tracker: Any = None
         self._folders: dict[tuple[Any, ...], Path] = {}
         suffix = self.path.suffix.lower()
-        if suffix in _GRAPH_SUFFIXES:
+        if suffix in YAML_SUFFIXES:
             self._network, self._imagenet_due = Network(graph.read_graph(model)), pretrained is True
             if not isinstance(pretrained, bool):
                 transfer(checkpoint.load(Path(pretrained).expanduser())["model"], self.model)
@@ -200,7 +200,7 @@ class PFDETR:
             if self._export:
                 self._runner = key, self._export.runner(device, autocast, view, chosen)
             else:
-                if self.path.suffix.lower() in _GRAPH_SUFFIXES:
+                if self.path.suffix.lower() in YAML_SUFFIXES:
                     LOGGER.warning(f"{self.path} is a graph, so the model is untrained. Give a checkpoint as model=.")
                 self._runner = key, TorchRunner(self.model, device, autocast, chosen.queries, chosen.compile)
         return self._runner[1]

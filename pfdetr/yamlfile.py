@@ -10,6 +10,7 @@ import yaml
 from pfdetr.errors import PFDETRError, suggestion
 from pfdetr.files import read_text, write_file
 
+YAML_SUFFIXES = (".yaml", ".yml")
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 20
 MAX_VALUES = 100_000

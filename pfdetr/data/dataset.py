@@ -10,10 +10,10 @@ from pfdetr.data.layouts import ONLY
 from pfdetr.data.samples import Split
 from pfdetr.errors import PFDETRError
 from pfdetr.files import bundled_folder
+from pfdetr.yamlfile import YAML_SUFFIXES
 
 HELD_OUT, HELD_OUT_SHARE = "held-out", 0.1
 _ALIASES = {"test-dev": "test", "test-challenge": "challenge", "valid": "val"}
-_YAML_SUFFIXES = (".yaml", ".yml")
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,10 @@ def open_dataset(data: str | Path, need_images: bool = True) -> Dataset:
 
 def _find_splits(path: Path, need_images: bool) -> layouts.Readers:
     if path.is_file():
-        if path.suffix.lower() in _YAML_SUFFIXES:
+        if path.suffix.lower() in YAML_SUFFIXES:
             return dataset_yaml.find_splits(path, need_images)
         return {ONLY: partial(coco.read_split, path, None, need_images)} if path.suffix.lower() == ".json" else {}
-    yamls = [file for file in entries(path) if file.suffix.lower() in _YAML_SUFFIXES]
+    yamls = [file for file in entries(path) if file.suffix.lower() in YAML_SUFFIXES]
     if len(yamls := list(filter(dataset_yaml.describes_a_dataset, yamls))) == 1:
         return dataset_yaml.find_splits(yamls[0], need_images)
     inner = [folder for folder in entries(path) if folder.is_dir()]

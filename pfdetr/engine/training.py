@@ -20,7 +20,7 @@ from pfdetr.errors import PFDETRError
 from pfdetr.files import free_names, make_run_folder
 from pfdetr.settings import SETTINGS
 from pfdetr.tiling.view import View
-from pfdetr.yamlfile import load_yaml, write_yaml
+from pfdetr.yamlfile import YAML_SUFFIXES, load_yaml, write_yaml
 
 DEFAULT_BATCH = 8
 # What may change on resume: none of it changes what is learnt.
@@ -110,7 +110,7 @@ def resumed_run(file: Path, given: dict[str, Any], callbacks: Any) -> Trainer:
 def find_resume(resume: bool | str, model: Path | None) -> Path:
     """Return the checkpoint that `resume=` names. We never guess which run was meant."""
     path = Path(resume).expanduser() if isinstance(resume, str) else model
-    if path is None or path.suffix.lower() in (".yaml", ".yml"):
+    if path is None or path.suffix.lower() in YAML_SUFFIXES:
         raise PFDETRError("resume needs a run: give resume=path/to/last.pt, or the run's folder.")
     if path.is_dir():
         path = path / "last.pt" if (path / "last.pt").is_file() else path / "weights" / "last.pt"
