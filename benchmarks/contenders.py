@@ -20,7 +20,7 @@ def _repeat(turn: Turn, work: Any, items: int = 1) -> None:
 def _ours(model: str | Path) -> Any:
     from pfdetr import PFDETR
 
-    return PFDETR(model, pretrained=False)
+    return PFDETR(model, pretrained=not str(model).endswith(".yaml"))
 
 
 def _stock(model: str, literal: bool) -> Any:

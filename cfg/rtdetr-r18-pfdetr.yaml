@@ -14,6 +14,7 @@ loss:
   nwd: 0.5 # NWD's share of the overlap loss; GIoU has the rest
   nwd_match: null # its share in the matcher; null follows nwd
   nwd_constant: 12.8 # in pixels of the network's input
+  class_gain: 4 # RT-DETR's is 1; short runs learn the classes sooner with more
 
 recipe: # defaults for training; any of them can be overridden on the command line
   epochs: 50

@@ -13,14 +13,15 @@ from typing import Any
 import pfdetr
 from pfdetr import options
 from pfdetr.errors import PFDETRError, suggestion
+from pfdetr.files import BUNDLED_WEIGHTS
 from pfdetr.settings import ANY, GROUPS, MODES, SETTINGS, TEXT, TEXTS
 
 _HELP = {"help", "-h", "--help"}
 _WORDS = {"true": True, "false": False, "none": None}
 _EXAMPLES = """\
+  pfdetr predict source=my_drone.jpg
   pfdetr train model=rtdetr-r18-pfdetr.yaml data=VisDrone tile=384
-  pfdetr val model=runs/detect/train/weights/best.pt
-  pfdetr predict model=runs/detect/train/weights/best.pt source=flight.mp4"""
+  pfdetr val model=runs/detect/train/weights/best.pt"""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -85,11 +86,8 @@ def run(mode: str, settings: dict[str, Any], own_process: bool = False) -> None:
         from pfdetr.demo import run_demo
 
         run_demo(**given)
-    elif mode == "train":
-        pfdetr.PFDETR(given.pop("model", None) or _default_for_training(given)).train(**given)
     else:
-        options.require(options.complete(mode, given), "model")
-        method = getattr(pfdetr.PFDETR(given.pop("model")), mode)
+        method = getattr(pfdetr.PFDETR(given.pop("model", None) or _default_model(given)), mode)
         if mode in ("predict", "track"):
             for _ in method(stream=True, **{"save": True, **given}):
                 pass
@@ -112,11 +110,10 @@ def help_text(mode: str | None) -> str:
     return "\n".join([*lines, "", "* The model's graph or checkpoint may bring another default."])
 
 
-def _default_for_training(given: dict[str, Any]) -> Any:
+def _default_model(given: dict[str, Any]) -> Path:
     from pfdetr.engine.training import find_resume
-    from pfdetr.model import DEFAULT_GRAPH
 
-    return find_resume(given["resume"], None) if given.get("resume") else DEFAULT_GRAPH
+    return find_resume(given["resume"], None) if given.get("resume") else BUNDLED_WEIGHTS
 
 
 def _rejoin(words: list[str]) -> list[str]:

@@ -11,6 +11,7 @@ from typing import IO, Any
 from pfdetr.errors import PFDETRError, suggestion
 
 PACKAGE = Path(__file__).parent
+BUNDLED_WEIGHTS = PACKAGE / "weights" / "pfdetr-r18-visdrone.pt"
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -69,6 +70,13 @@ def find_yaml(name: str | Path, kind: str) -> Path:
         if path.as_posix().lower() in (bare.lower(), f"{kind}/{bare}".lower()):
             return file
     raise PFDETRError(f"{name}: no such file.{suggestion(path.name, bundled)} Bundled: {', '.join(bundled)}.")
+
+
+def find_model(name: str | Path) -> Path:
+    """Return the user's path, or `BUNDLED_WEIGHTS` for any path to them, and for their bare name if that is free."""
+    path = Path(name).expanduser()
+    is_bundled = path.resolve() == BUNDLED_WEIGHTS.resolve() if path.is_file() else path == Path(BUNDLED_WEIGHTS.name)
+    return BUNDLED_WEIGHTS if is_bundled else path
 
 
 def free_names(path: Path, suffix: str = "") -> Iterator[Path]:

@@ -17,21 +17,20 @@ from pfdetr.engine.runners import Runner, TorchRunner
 from pfdetr.engine.transfer import transfer
 from pfdetr.engine.validator import Validator
 from pfdetr.errors import PFDETRError
-from pfdetr.files import make_run_folder
+from pfdetr.files import BUNDLED_WEIGHTS, find_model, make_run_folder
 from pfdetr.nn.backbone import load_imagenet
 from pfdetr.tiling.view import View
 from pfdetr.yamlfile import YAML_SUFFIXES
 
-DEFAULT_GRAPH = "rtdetr-r50-pfdetr.yaml"
 _NOT_HANDED_ON = ("steps", "conf", "iou", "max_det")  # from a checkpoint's run to the next
 
 
 class PFDETR:
     """A graph (`.yaml`), a checkpoint (`.pt`) or an export. Methods take the settings of `docs/settings.md`."""
 
-    def __init__(self, model: str | Path = DEFAULT_GRAPH, pretrained: bool | str | Path = True) -> None:
-        """`pretrained` says where a graph's weights come from, as in `train`."""
-        self.path = Path(model).expanduser()
+    def __init__(self, model: str | Path = BUNDLED_WEIGHTS, pretrained: bool | str | Path = True) -> None:
+        """The default is the bundled model. `pretrained` says where a graph's weights come from, as in `train`."""
+        self.path = find_model(model)
         self.callbacks = default_callbacks()
         self.trainer: Any = None
         self.predictor: Predictor | None = None
@@ -48,10 +47,12 @@ class PFDETR:
             if isinstance(pretrained, bool):
                 self._network, self._imagenet_due = Network(graph.read_graph(model)), pretrained
             else:
-                source = checkpoint.load(Path(pretrained).expanduser())["model"]
+                source = checkpoint.load(find_model(pretrained))["model"]
                 self._network = Network(graph.read_graph(model) | {"nc": source.nc})
                 self._network.names = dict(source.names)
                 transfer(source, self.model)
+        elif pretrained is not True:
+            raise PFDETRError(f"pretrained= fills a graph (.yaml), and {self.path.name} has weights of its own.")
         elif suffix in checkpoint.SUFFIXES:
             self._load(self.path)
         else:
@@ -184,7 +185,14 @@ class PFDETR:
     def _check(self, mode: str, settings: dict[str, Any]) -> dict[str, Any]:
         if "model" in settings:
             raise PFDETRError("Name the model when you make it: PFDETR(model).")
-        return options.check(mode, settings)
+        given = options.check(mode, settings)
+        in_file = given.pop("model", None)  # of `cfg=`; a model that the user has named wins over it
+        if self.path == BUNDLED_WEIGHTS and not given.get("resume"):
+            if in_file and find_model(in_file) != self.path:
+                raise PFDETRError(f"cfg= is for {in_file}, not for the bundled model. Use PFDETR('{in_file}').")
+            if given.get("pretrained", True) is not True:
+                raise PFDETRError("pretrained= would replace the bundled weights. Name the graph to fill as the model.")
+        return given
 
     def _load(self, path: Path) -> None:
         content = checkpoint.load(path)

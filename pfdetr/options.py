@@ -4,11 +4,12 @@ import math
 import os
 from dataclasses import replace
 from numbers import Integral, Real
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any
 
 from pfdetr.errors import PFDETRError, suggestion
+from pfdetr.files import find_yaml
 from pfdetr.settings import REFUSED, SETTINGS, TEXTS, Setting
 from pfdetr.yamlfile import load_yaml
 
@@ -20,7 +21,7 @@ _ALREADY_SO = {"task": "detect", "channels_last": True, "agnostic_nms": True, "e
 def check(mode: str, given: dict[str, Any]) -> dict[str, Any]:
     """Return the settings that the user gave, those of `cfg=` included, each in its declared type."""
     if given.get("cfg"):
-        given = {**load_yaml(Path(given["cfg"]).expanduser()), **given}
+        given = {**load_yaml(find_yaml(given["cfg"], "cfg")), **given}
     if given.get("layers") and mode in SETTINGS["layers"].modes:  # the CLI has taken its own
         raise PFDETRError("layers= runs code, so only the command line takes it. In Python, import that file.")
     checked = {}

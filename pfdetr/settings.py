@@ -57,7 +57,14 @@ def _loss(name: str, default: float | None, text: str, low: float, high: float) 
 
 GROUPS: dict[str, list[Setting]] = {
     "What to run on": [
-        Setting("model", TEXT, None, VIEW, "a graph (.yaml), checkpoint (.pt) or export; figures takes several"),
+        Setting(
+            "model",
+            TEXT,
+            None,
+            VIEW,
+            "a graph (.yaml), checkpoint (.pt) or export; figures takes several. Outside ablate and figures, the "
+            "bundled weights unless given",
+        ),
         Setting("data", TEXT, None, DATA, "a dataset folder, YAML or COCO JSON; for export, INT8's calibration set"),
         Setting(
             "split",
@@ -103,6 +110,7 @@ GROUPS: dict[str, list[Setting]] = {
         _loss("nwd", 0.5, "NWD's share of the overlap loss; 0 switches it off", 0, 1),
         _loss("nwd_match", None, "NWD's share of the matcher's overlap cost; follows nwd unless given", 0, 1),
         _loss("nwd_constant", 12.8, "NWD's distance scale, in pixels of the network's input", 1e-3, inf),
+        _loss("class_gain", 1.0, "the class loss's weight, beside 5 for L1 and 2 for overlap", 1e-3, 100),
         _loss("vfl_alpha", 0.75, "the varifocal loss's weight on negatives", 0, 1),
         _loss("vfl_gamma", 2.0, "the varifocal loss's focusing power", 1, 10),
     ],
@@ -182,7 +190,7 @@ GROUPS: dict[str, list[Setting]] = {
         Setting("project", TEXT, None, FOLDER, "the parent of the run folder; runs/detect unless given"),
         Setting("name", TEXT, None, FOLDER, "the run folder's name; the command's unless given"),
         Setting("exist_ok", FLAG, False, FOLDER, "use that folder even if it exists"),
-        Setting("verbose", FLAG, True, FOLDER, "print details"),
+        Setting("verbose", FLAG, True, RUN + SCORE + INSPECT, "print details"),
         Setting("plots", FLAG, True, TRAIN + VAL + INSPECT, "save plots"),
         Setting("save", FLAG, None, TRAIN + SHOW, "save checkpoints every epoch; save pictures, as the CLI does"),
         Setting("save_period", INT, -1, TRAIN, "also keep a checkpoint every this many epochs", -1),
@@ -202,7 +210,7 @@ SETTINGS = {setting.name: setting for group in GROUPS.values() for setting in gr
 
 # Ultralytics' other settings, by the reason for which we refuse them.
 _REFUSALS = {
-    "RT-DETR's loss has other terms; see nwd and vfl_alpha": "box cls dfl cls_pw",
+    "RT-DETR's loss has other terms; see nwd and class_gain": "box cls dfl cls_pw",
     "every parameter warms up from zero; see warmup_steps": "warmup_bias_lr warmup_momentum",
     "images are resized to imgsz or cut into tiles; see tile": "rect",
     "the model needs no NMS, and one object never comes out under two classes; see iou": "nms agnostic_nms end2end",

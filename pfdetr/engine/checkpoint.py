@@ -11,8 +11,9 @@ import torch
 
 import pfdetr
 from pfdetr.engine.network import FORMAT, Network, check_format
+from pfdetr.engine.offline import LOGGER
 from pfdetr.errors import PFDETRError
-from pfdetr.files import write_file
+from pfdetr.files import BUNDLED_WEIGHTS, write_file
 
 SUFFIXES = (".pt", ".pth")
 
@@ -52,6 +53,8 @@ def load(path: Path) -> dict[str, Any]:
         raise PFDETRError(f"{path}: {error}") from None
     except Exception as error:
         raise PFDETRError(f"{path}: {_why_unreadable(path, error)}") from error
+    if path == BUNDLED_WEIGHTS:
+        LOGGER.info(f"Loaded the bundled {path.name}, which VisDrone's terms make non-commercial.")
     content["model"].eval()
     return content
 

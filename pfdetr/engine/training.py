@@ -18,7 +18,7 @@ from pfdetr.engine.trainer import Trainer, read_splits
 from pfdetr.engine.transfer import transfer
 from pfdetr.engine.validator import match_classes
 from pfdetr.errors import PFDETRError
-from pfdetr.files import free_name, make_run_folder
+from pfdetr.files import BUNDLED_WEIGHTS, find_model, free_name, make_run_folder
 from pfdetr.settings import SETTINGS
 from pfdetr.tiling.view import View
 from pfdetr.yamlfile import YAML_SUFFIXES, load_yaml, write_yaml
@@ -30,6 +30,7 @@ _RESUME_MAY_CHANGE |= {"val", "patience", "data", "resume", "model", "exist_ok"}
 # Stock settings that may be unset here but not in Ultralytics' arguments, so that they too travel in the graph.
 _UNSET_OR = ("warmup_epochs", "conf", "iou", "max_det")
 _TILES_ONLY = ("background", "balance")
+_FEW = 0.02  # of the objects
 # Fills a new network's weights; it is called only once the settings and the data have been checked.
 Start = Callable[[Network], None]
 
@@ -69,14 +70,17 @@ def new_run(model_graph: graph.Graph, start: Start, given: dict[str, Any], callb
     network = Network(model_graph, verbose=chosen.verbose)
     network.names = dict(enumerate(train.names))
     if isinstance(chosen.pretrained, str):
-        transfer(checkpoint.load(Path(chosen.pretrained).expanduser())["model"], network, chosen.cls_remap)
+        transfer(checkpoint.load(find_model(chosen.pretrained))["model"], network, chosen.cls_remap)
     elif chosen.pretrained:
         start(network)
     network.info(verbose=chosen.verbose)
     for split in splits:
         empty = sum(not len(sample.classes) for sample in split.samples)
         LOGGER.info(f"{split.name}: {len(split.samples)} images, {empty} of them empty; {split.counts().sum()} objects")
-    _warn_of_few_queries(train, view, graph.queries(model_graph))
+    if view.tile:
+        _warn_of_small_tiles(train, view)
+    else:
+        _warn_of_few_queries(train, graph.queries(model_graph))
 
     folder = ranks.one_folder(lambda: _begin_folder(chosen, network.yaml), chosen.device)
     arguments = {name: value for name, value in vars(chosen).items() if name in DEFAULT_CFG_DICT and value is not None}
@@ -119,7 +123,7 @@ def resumed_run(file: Path, given: dict[str, Any], callbacks: Any) -> Trainer:
 def find_resume(resume: bool | str, model: Path | None) -> Path:
     """Return the checkpoint that `resume=` names. We never guess which run was meant."""
     path = Path(resume).expanduser() if isinstance(resume, str) else model
-    if path is None or path.suffix.lower() in YAML_SUFFIXES:
+    if path is None or path == BUNDLED_WEIGHTS or path.suffix.lower() in YAML_SUFFIXES:
         raise PFDETRError("resume needs a run: give resume=path/to/last.pt, or the run's folder.")
     if path.is_dir():
         path = path / "last.pt" if (path / "last.pt").is_file() else path / "weights" / "last.pt"
@@ -131,8 +135,12 @@ def find_resume(resume: bool | str, model: Path | None) -> Path:
 def remembered_data(file: Path) -> str | None:
     """Return the dataset of the run whose folder holds the checkpoint `file`."""
     folder = file.resolve().parent
-    record = folder.parent / "args.yaml"
-    return load_yaml(record, as_text=True).get("data") if folder.name == "weights" and record.is_file() else None
+    return _recorded(folder.parent, "data") if folder.name == "weights" else None
+
+
+def _recorded(run: Path, name: str) -> str | None:
+    record = run / "args.yaml"
+    return load_yaml(record, as_text=True).get(name) if record.is_file() else None
 
 
 def _begin_folder(chosen: SimpleNamespace, model_graph: graph.Graph) -> Path:
@@ -192,7 +200,8 @@ def _check_freeze(freeze: int | list[int] | None, rows: int) -> None:
 def _refuse_changes(given: dict[str, Any], model_graph: graph.Graph, arguments: dict[str, Any], folder: Path) -> None:
     began = vars(options.complete("train", arguments, model_graph["input"], model_graph["loss"]))
     began |= {name: value for name, value in model_graph["recipe"].items() if name not in DEFAULT_CFG_DICT}
-    began["pretrained"] = bool(given.get("pretrained"))  # a switch may be repeated; other weights may not
+    start = given.get("pretrained")  # a switch may be repeated, and so may the run's own start; other weights may not
+    began["pretrained"] = start if start == _recorded(folder, "pretrained") else bool(start)
     began["queries"] = graph.queries(model_graph)
     for name, value in given.items():
         same_place = name == "project" and Path(value).expanduser().resolve() == folder.parent
@@ -200,9 +209,18 @@ def _refuse_changes(given: dict[str, Any], model_graph: graph.Graph, arguments: 
             raise PFDETRError(f"{name}={value}: a resumed run keeps its own {name}. Start a new run to change it.")
 
 
-def _warn_of_few_queries(train: Split, view: View, queries: int) -> None:
+def _warn_of_small_tiles(train: Split, view: View) -> None:
+    sides = np.concatenate([sample.boxes[~sample.crowd, 2:].max(1) for sample in train.samples])
+    if (large := np.mean(sides * view.tile_scale > view.tile)) > _FEW:
+        LOGGER.warning(
+            f"{large:.0%} of the objects are larger than a tile of {view.tile}, and will only be seen in parts. "
+            "See tile_scale=, or tile=0 for whole images."
+        )
+
+
+def _warn_of_few_queries(train: Split, queries: int) -> None:
     crowded = np.mean([np.count_nonzero(~sample.crowd) > queries for sample in train.samples])
-    if crowded and not view.tile:
+    if crowded:
         LOGGER.warning(
             f"{crowded:.1%} of the images hold more objects than the {queries} queries. See queries= and tile=."
         )

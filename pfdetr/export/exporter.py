@@ -31,7 +31,7 @@ from pfdetr.export import openvino_ir
 from pfdetr.export.calibration import training_inputs
 from pfdetr.export.exported import METADATA_KEY, Export
 from pfdetr.export.extras import need
-from pfdetr.files import free_names, make_run_folder
+from pfdetr.files import BUNDLED_WEIGHTS, free_names, make_run_folder
 from pfdetr.tiling.view import View
 
 _NEEDS = {"onnx": ["onnx", "onnxruntime"], "openvino": ["onnx", "openvino"], "engine": ["onnx", "tensorrt"]}
@@ -60,7 +60,8 @@ def export(
     if chosen.project or chosen.name:
         folder = make_run_folder(chosen.project, chosen.name or "export", chosen.exist_ok)
     else:
-        folder = origin.parent if origin.suffix.lower() in checkpoint.SUFFIXES else Path()
+        is_users_own = origin.suffix.lower() in checkpoint.SUFFIXES and origin != BUNDLED_WEIGHTS
+        folder = origin.parent if is_users_own else Path()
     with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as scratch:
         network.pt_path = str(Path(scratch, f"{origin.stem}.pt"))
         made = _run_exporter(network, view, chosen, about, calibration, callbacks)
@@ -116,6 +117,8 @@ def _refuse_what_cannot_work(chosen: SimpleNamespace, given: dict[str, Any]) -> 
     for name, formats in _ONLY_FOR.items():
         if given.get(name) and chosen.format not in formats:
             raise PFDETRError(f"{name} applies to {' and '.join(formats)} exports, not to {chosen.format}.")
+    if chosen.format != "engine" and str(given.get("device", "cpu")).lower() != "cpu":
+        raise PFDETRError(f"device applies to engine exports. {chosen.format} is written and checked on the CPU.")
     if chosen.quantize == 8 and (chosen.format != "openvino" or chosen.dynamic):  # the two crash on CPUs with AMX
         raise PFDETRError("quantize=8 needs format=openvino, without dynamic.")
     if chosen.quantize == 8 and not chosen.data:

@@ -12,12 +12,20 @@ from pfdetr.loss.nwd import overlap_loss
 
 
 class Criterion(RTDETRDetectionLoss):
-    """Takes the graph's `loss:` block. With `nwd=0` it equals the stock loss at the same varifocal settings."""
+    """Takes the graph's `loss:` block. With `nwd=0` it equals the stock loss at the same class settings."""
 
     def __init__(
-        self, nc: int, nwd: float, nwd_match: float | None, nwd_constant: float, vfl_alpha: float, vfl_gamma: float
+        self,
+        nc: int,
+        nwd: float,
+        nwd_match: float | None,
+        nwd_constant: float,
+        class_gain: float,
+        vfl_alpha: float,
+        vfl_gamma: float,
     ) -> None:
         super().__init__(nc=nc, use_vfl=True, alpha=vfl_alpha, gamma=vfl_gamma)
+        self.loss_gain["class"] = class_gain
         self.ratio, self.constant = nwd, nwd_constant
         self.matcher = Matcher(nwd if nwd_match is None else nwd_match, nwd_constant)
 

@@ -34,8 +34,10 @@ class View:
         if view.gsd and not view.tile:
             view = view.tiled()
         if view.tile and "imgsz" in given and replace(view, tile=0).input_size != view.input_size:
+            whose = "" if "tile" in given else ", which this model uses"
             raise PFDETRError(
-                f"imgsz has no effect with tiles of {view.tile}. Set tile= and tile_scale=, or tile=0 for whole images."
+                f"imgsz has no effect with tiles of {view.tile}{whose}. "
+                "Set tile= and tile_scale=, or add tile=0 for whole images."
             )
         if not view.tile and (idle := [name for name in ("tile_scale", "overlap") if name in given]):
             raise PFDETRError(f"{idle[0]} has no effect without tiles. Set tile= too.")

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from pfdetr import PFDETR, PFDETRError, cli, files, graph
-from pfdetr.engine import checkpoint, schedule
+from pfdetr.engine import checkpoint, schedule, training
 from pfdetr.engine.budget import Budget
 from tests.helpers import FORMAT_1, ROOT, TINY, snapshot, write, write_image
 
@@ -262,3 +262,22 @@ def test_a_foreign_or_newer_checkpoint_is_refused(content, message):
 def test_a_cut_checkpoint_is_named(trained):
     with pytest.raises(PFDETRError, match=r"cut\.pt: .*cut short"):
         PFDETR(write("cut.pt", trained.read_bytes()[:9999]))
+
+
+def test_a_run_that_began_from_a_checkpoint_resumes_by_the_same_command(trained, quick):
+    interrupted("on_train_batch_start", 0, pretrained=trained, class_gain=3, **quick)
+    with pytest.raises(PFDETRError, match="keeps its own pretrained"):
+        PFDETR(TINY).train(resume="runs/detect/train", pretrained="other.pt")
+    model = PFDETR(TINY)
+    model.train(resume="runs/detect/train", pretrained=trained, class_gain=3, **quick)
+    gains = [each.model.init_criterion().loss_gain["class"] for each in (model, PFDETR(trained))]
+    assert gains == [3, 1]
+
+
+@pytest.mark.parametrize(("scale", "warned"), [(1, False), (16, True)])
+def test_training_warns_of_objects_that_no_tile_can_hold(few_scenes, monkeypatch, scale, warned):
+    said = []
+    monkeypatch.setattr(training.LOGGER, "warning", said.append)
+    given = {"data": str(few_scenes), "tile": 64, "tile_scale": scale, "pretrained": False}
+    training.new_run(graph.read_graph(TINY), None, given, PFDETR(TINY).callbacks)
+    assert any("larger than a tile of 64" in text for text in said) == warned

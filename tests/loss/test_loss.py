@@ -12,8 +12,8 @@ from pfdetr.loss.nwd import nwd, overlap_loss
 from tests.helpers import TINY, training_batch
 
 
-def criterion(ratio, match=None):
-    made = Criterion(3, ratio, match, 12.8, 0.75, 2.0)
+def criterion(ratio, match=None, class_gain=1):
+    made = Criterion(3, ratio, match, 12.8, class_gain, 0.75, 2.0)
     made.set_input_size(640, 320)
     return made
 
@@ -54,6 +54,12 @@ def test_nwd_reaches_every_output_and_no_other_term():
     plain, blended = (criterion(ratio, match=0)(preds, targets, **denoising) for ratio in (0, 0.5))
     changed = {name for name in plain if plain[name] != blended[name]}
     assert changed == {"loss_giou", "loss_giou_aux", "loss_giou_dn", "loss_giou_aux_dn"}
+
+
+def test_the_class_gain_scales_every_class_term_and_no_other():
+    preds, targets, denoising = outputs_and_targets()
+    plain, raised = (criterion(0.5, class_gain=gain)(preds, targets, **denoising) for gain in (1, 4))
+    torch.testing.assert_close(raised, {name: term * (4 if "class" in name else 1) for name, term in plain.items()})
 
 
 @pytest.mark.parametrize("seed", range(5))
