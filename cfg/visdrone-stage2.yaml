@@ -7,5 +7,5 @@ queries: 150
 batch: 8
 lr0: 8e-4
 seed: 1 # other tiles than the first stage saw
-time: 1.72
+steps: 4281 # what time=1.72 came to on two cores
 val: false

@@ -97,7 +97,7 @@ GROUPS: dict[str, list[Setting]] = {
         Setting("queries", INT, None, VIEW + INSPECT, "objects an image or tile; the graph's unless given", 1, 10_000),
     ],
     "Detections": [
-        _detections("conf", REAL, "lowest score kept: predict 0.25, track 0.05, figures best F1, else 0.001", 0, 1),
+        _detections("conf", REAL, "lowest score kept: predict 0.35, track 0.05, figures best F1, else 0.001", 0, 1),
         _detections("iou", REAL, "boxes of a class that overlap more are one: 0.55; 1 in untiled val", 0.05, 1),
         _detections("max_det", INT, "the most detections an image; follows queries and tiles unless given", 1, inf),
         Setting("coco_max_det", INT, 500, VAL + SCORE, "COCO's limit on detections an image and class", 1),

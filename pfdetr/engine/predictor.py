@@ -22,7 +22,7 @@ from pfdetr.errors import PFDETRError
 from pfdetr.reports.pictures import preview
 from pfdetr.tiling.view import View
 
-DEFAULT_CONF = {"predict": 0.25, "track": 0.05}
+DEFAULT_CONF = {"predict": 0.35, "track": 0.05}  # 0.35 is the bundled model's best F1; see docs/weights.md
 PREVIEW_SIDE = 4096
 
 
