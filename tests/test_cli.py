@@ -117,6 +117,7 @@ def test_no_command_opens_a_socket_installs_or_touches_the_users_settings(few_sc
 
 def test_a_layer_of_the_users_own_is_loaded_only_from_the_command_line(few_scenes, monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr("ultralytics.nn.tasks.Halved", None, raising=False)  # so that the layer goes with its path
     halve = "class Halved(torch.nn.Conv2d):\n    def __init__(self, c1, c2):\n        super().__init__(c1, c2, 2, 2)"
     halve += "\n        self.inner = torch.nn.Conv2d(c2, c2, 1)\n    def forward(self, x):"
     halve += "\n        return self.inner(super().forward(x)) / self.inner.out_channels"

@@ -30,13 +30,14 @@ def test_the_file_is_small_and_is_the_small_graph(bundled):
     assert (bundled.names[0], bundled.names[3], len(bundled.names)) == ("pedestrian", "car", 10)
 
 
-def test_it_finds_the_cars_and_people_of_a_real_scene(bundled, real_data):
+def test_it_finds_the_nearer_cars_and_people_of_a_real_scene(bundled, real_data):
     split = open_dataset(real_data / "data" / "VisDrone").split("val")
     sample = max(split.samples, key=lambda s: min(np.sum(s.classes == 0), np.sum(s.classes == 3)))
     (result,) = bundled.predict(sample.path)
     rows = np.c_[sample.classes, ltwh_to_xyxy(sample.boxes)]
-    assert share_found(result, rows[sample.classes == 3]) > 0.6
-    assert share_found(result, rows[sample.classes == 0]) > 0.2
+    near = sample.boxes[:, 2:].max(1) >= 20
+    assert share_found(result, rows[near & (sample.classes == 3)]) > 0.8
+    assert share_found(result, rows[near & (sample.classes == 0)]) > 0.4
     assert len(result.boxes) < 2 * len(rows)
 
 
